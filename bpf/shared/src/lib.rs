@@ -1,0 +1,6 @@
+//! What Busway's kernel programs and its daemon both run.
+
+#![no_std]
+
+pub mod frame;
+pub mod wire;

@@ -1,0 +1,1 @@
+//! The client's side of Busway's inline lane.

@@ -1,0 +1,1 @@
+//! Reads D-Bus bus configuration.

@@ -1,0 +1,1 @@
+//! The D-Bus message bus as a state machine.

@@ -1,0 +1,1 @@
+//! libbusway.so, which puts an unchanged program on Busway's inline lane.

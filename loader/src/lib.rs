@@ -1,0 +1,1 @@
+//! Loads Busway's BPF programs and gives typed views of their maps.

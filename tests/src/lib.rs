@@ -1,0 +1,1 @@
+//! Black-box suites for any bus binary and any lane.
