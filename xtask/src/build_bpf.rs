@@ -1,0 +1,86 @@
+//! `cargo xtask build-bpf`: compiles bpf/programs into the object that the loader embeds.
+//!
+//! The same sources and tools give the same bytes, wherever any of them lie.
+
+pub mod toolchain;
+pub mod wrapper;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::toolchain::Toolchain;
+use crate::cargo;
+use crate::process::CommandExt;
+
+const OBJECT: &str = "loader/busway.bpf.o";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and fail if the checked-in object is stale
+    #[arg(long)]
+    check: bool,
+    /// Install rust-src, LLVM and bpf-linker if they are missing
+    #[arg(long)]
+    install: bool,
+}
+
+pub fn main(args: &Args) -> Result<()> {
+    let toolchain = Toolchain::find(args.install)?;
+    toolchain.cargo("build")?.run()?;
+
+    let linked = toolchain::target_dir().join(toolchain::TARGET).join("release/busway-programs");
+    let stripped = linked.with_extension("o");
+    // DWARF is only there for the linker to derive BTF from.
+    Command::new(&toolchain.objcopy).arg("--strip-debug").args([&linked, &stripped]).run()?;
+    refuse_panics(&toolchain, &stripped)?;
+    let built = fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))?;
+
+    let object = cargo::root().join(OBJECT);
+    if fs::read(&object).is_ok_and(|checked_in| checked_in == built) {
+        eprintln!("{OBJECT} is current");
+        return Ok(());
+    }
+    ensure!(!args.check, "{OBJECT} is stale: run `cargo xtask build-bpf` and commit the result");
+    fs::write(&object, &built).with_context(|| format!("cannot write {OBJECT}"))?;
+    eprintln!("wrote {OBJECT} ({} bytes)", built.len());
+    Ok(())
+}
+
+/// A reachable panic links, and the verifier then says only "last insn is not an exit or jmp".
+fn refuse_panics(toolchain: &Toolchain, object: &Path) -> Result<()> {
+    let symbols =
+        Command::new(&toolchain.nm).args(["--demangle", "--just-symbol-name"]).arg(object).read()?;
+    let panics: Vec<_> = symbols.lines().filter(|symbol| is_panic(symbol)).collect();
+    ensure!(
+        panics.is_empty(),
+        "the BPF programs can panic, so no kernel would load them:\n  {}\n\
+         `llvm-objdump -dr {}` shows the callers",
+        panics.join("\n  "),
+        object.display()
+    );
+    Ok(())
+}
+
+/// Link-time optimisation can fold `core::panicking` into its callers, such as `unwrap_failed`.
+fn is_panic(symbol: &str) -> bool {
+    let from_core = symbol.starts_with("core::") && (symbol.contains("panic") || symbol.contains("_fail"));
+    from_core || symbol.contains("rust_begin_unwind")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_panic;
+
+    #[test]
+    fn the_panics_of_core_are_told_from_our_own_symbols() {
+        assert!(is_panic("core::panicking::panic_bounds_check"));
+        assert!(is_panic("core::option::unwrap_failed"));
+        assert!(is_panic("core::slice::index::slice_index_fail"));
+        assert!(is_panic("__rustc::rust_begin_unwind"));
+        assert!(!is_panic("busway_programs::redirect_failed"));
+        assert!(!is_panic("memset"));
+    }
+}
