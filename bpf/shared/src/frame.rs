@@ -77,6 +77,11 @@ impl Frame {
         if u64::from(fields) > MAX_ARRAY || len > MAX_MESSAGE {
             return Err(BadFrame::TooLong);
         }
-        Ok(Self { big_endian, fields_end: fields_end as usize, body_start: body_start as usize, len: len as usize })
+        Ok(Self {
+            big_endian,
+            fields_end: fields_end as usize,
+            body_start: body_start as usize,
+            len: len as usize,
+        })
     }
 }

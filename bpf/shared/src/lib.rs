@@ -1,6 +1,17 @@
-//! What Busway's kernel programs and its daemon both run.
+//! What Busway's kernel programs and its daemon both run: framing, validation, match rules, the hold protocol
+//! and the layout of the maps.
+//!
+//! All of it must pass the BPF verifier, which explains its shape. Loops are step machines under
+//! [`source::Source::repeat`], text is read eight bytes at a time, and nothing can panic.
 
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch, core_intrinsics), allow(internal_features))]
 
 pub mod frame;
+pub mod index;
+pub mod lane;
+pub mod rule;
+pub mod source;
+pub mod validate;
 pub mod wire;
+mod word;

@@ -1,0 +1,16 @@
+//! The state that the router and the daemon share, and the protocol that keeps their deliveries in order.
+
+mod atomic;
+mod cell;
+mod decline;
+mod flight;
+pub mod maps;
+mod slot;
+mod window;
+
+pub use atomic::{Atomic, Word};
+pub use cell::{Cell, LANES, LaneId, NAME_WORDS};
+pub use decline::Decline;
+pub use flight::{Departure, Duty, Flight, Generation, Ticket};
+pub use slot::SLOTS;
+pub use window::PINNED_PER_MESSAGE;

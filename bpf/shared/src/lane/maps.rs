@@ -1,0 +1,192 @@
+//! The keys and values of the BPF maps. Each is plain data without padding that the kernel would compare.
+
+use super::atomic::{Atomic, Word};
+use super::cell::{LANES, LaneId};
+use super::flight::Generation;
+use crate::index::{Bucket, Probes, Shape};
+use crate::rule::Matcher;
+use crate::source::{Words, wrap};
+use crate::validate::Validator;
+
+/// Sockets that are shut down for writing, to which the programs redirect what they discard. A redirect locks
+/// its target, so the CPUs share several. They follow the lanes in the socket map.
+pub const SINKS: usize = 8;
+pub const SOCKETS: usize = LANES + SINKS;
+
+pub const MAX_NAMES: usize = 16 * 1024;
+pub const MAX_RULES: usize = 128 * 1024;
+pub const MAX_SHAPES: usize = 64;
+
+/// Where the programs find what the kernel offers no helper for. The loader reads them from the kernel's BTF.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Offsets {
+    /// `sk_msg.sk` and `sk_msg.sk_redir`.
+    pub message_socket: u32,
+    pub message_target: u32,
+    /// `sock.sk_rmem_alloc` and `sock.sk_user_data`.
+    pub socket_unread: u32,
+    pub socket_psock: u32,
+    /// `inet_connection_sock.icsk_ulp_ops`.
+    pub socket_ulp: u32,
+    /// `sk_psock.refcnt`.
+    pub psock_users: u32,
+}
+
+/// The words that concern the whole bus.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Control {
+    pub generation: Generation,
+    pub seed: Word,
+    /// The longest message that the bus accepts.
+    pub max_message: Word,
+    /// Above [`MAX_SHAPES`] while the kernel lacks a shape or a rule, and so cannot route broadcasts.
+    pub shape_count: Word,
+    pub shapes: [Word; MAX_SHAPES],
+    /// The lane that the injector's next write is for, an [`Order`], and the injector's [`answer`].
+    pub target: Word,
+    pub order: Word,
+    pub answer: Word,
+    /// A counter for each [`super::Decline`].
+    pub declines: [Word; 32],
+}
+
+impl Control {
+    #[inline(always)]
+    pub fn shape(&self, number: usize) -> Option<Shape> {
+        let listed = (number as u64) < self.shape_count.load();
+        if listed { Some(Shape::from_bits(self.shapes[wrap::<MAX_SHAPES>(number)].load())) } else { None }
+    }
+}
+
+/// What the injector does with the daemon's write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Order {
+    /// Deliver it, or its beginning if memory runs out.
+    Stream,
+    /// Deliver all of it or none.
+    Whole,
+    /// Discard it, and describe the target.
+    Probe,
+}
+
+/// The bits of the injector's answer.
+pub mod answer {
+    /// The target is in the map, and can be redirected to.
+    pub const PRESENT: u64 = 1;
+    /// It has nothing to read.
+    pub const DRAINED: u64 = 2;
+    /// No system call is inside it.
+    pub const QUIET: u64 = 4;
+}
+
+/// Text in a map's value.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Text<const WORDS: usize>([u64; WORDS]);
+
+impl<const WORDS: usize> Text<WORDS> {
+    /// Pads `bytes` with zeros, if they fit.
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        (bytes.len() <= WORDS * 8).then(|| Self(core::array::from_fn(|number| bytes.word(number * 8))))
+    }
+}
+
+/// Reads only at multiples of eight, and zeros past its end.
+impl<const WORDS: usize> Words for &Text<WORDS> {
+    #[inline(always)]
+    fn word(self, offset: usize) -> u64 {
+        const { assert!(WORDS < 64) };
+        self.0.get(wrap::<64>(offset / 8)).copied().unwrap_or(0)
+    }
+}
+
+/// A name that a peer on the lane owns. Its key is its [`crate::index::hash`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Name {
+    pub owner: LaneId,
+    pub len: u32,
+    pub text: Text<32>,
+}
+
+/// A bucket's rules have the positions from 0 up, without a gap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct RuleKey {
+    pub bucket: Bucket,
+    pub position: u64,
+}
+
+/// A match rule. With its key and the kernel's own header it fills an allocation of 512 bytes.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Rule {
+    pub subscriber: LaneId,
+    /// Not 0 if the conditions do not fit, so that a signal which gets this far is the daemon's.
+    pub too_long: u32,
+    pub conditions: Text<52>,
+}
+
+impl Rule {
+    pub fn new(subscriber: LaneId, encoded: &[u8]) -> Self {
+        let conditions = Text::new(encoded);
+        Self {
+            subscriber,
+            too_long: conditions.is_none().into(),
+            conditions: conditions.unwrap_or(Text([0; _])),
+        }
+    }
+}
+
+/// Who writes to a socket. Only the daemon sets it, and a client cannot change it as it can its address.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Identity {
+    pub peer: u64,
+    pub epoch: u64,
+    /// What the router writes into a trailer, to know it again. It never leaves the kernel on the client's side.
+    pub nonce: u64,
+    pub lane: LaneId,
+    pub reserved: u32,
+}
+
+/// A broadcast's search for its recipient.
+#[derive(Clone, Debug, Default)]
+#[repr(C)]
+pub struct Search {
+    pub probes: Probes,
+    /// The next rule to look at, while `in_bucket`.
+    pub next: RuleKey,
+    pub in_bucket: bool,
+    pub finished: bool,
+    /// A [`super::Decline`] plus one, or 0.
+    pub declined: u8,
+    pub found: bool,
+    pub recipient: LaneId,
+    pub candidates: u64,
+}
+
+/// A socket's storage. The router can be preempted, so its scratch space is here and not per CPU; the socket's
+/// lock keeps two runs apart.
+#[derive(Clone, Debug)]
+#[repr(C)]
+pub struct Storage {
+    pub identity: Identity,
+    pub matcher: Matcher,
+    pub search: Search,
+    pub validator: Validator,
+}
+
+/// A new socket's storage as the daemon writes it: zeros are a valid state of the scratch space.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct NewStorage(Identity, [u8; size_of::<Storage>() - size_of::<Identity>()]);
+
+impl NewStorage {
+    pub fn new(identity: Identity) -> Self {
+        Self(identity, [0; _])
+    }
+}
