@@ -1,0 +1,180 @@
+//! The bus's listening sockets, and their files.
+//!
+//! Nothing but a socket is ever removed to make room, and a listener takes away only the file that it made.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use busway_config::{Address, escape};
+use busway_shared::wire;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+/// The longest name that libdbus connects to. The kernel's bound, 107, leaves room for [`wire::SUFFIX`].
+const MAX_NAME: usize = 99;
+/// Open to all, as dbus-daemon's: the directory and authentication decide who gets in.
+const MODE: u32 = 0o777;
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = i32::MAX;
+
+/// A unix socket that accepts clients.
+#[derive(Debug)]
+pub struct Listener {
+    /// Listening, non-blocking and close-on-exec.
+    pub socket: OwnedFd,
+    name: Name,
+}
+
+#[derive(Debug)]
+enum Name {
+    File { path: PathBuf, identity: (u64, u64) },
+    Abstract(Vec<u8>),
+}
+
+impl Listener {
+    /// Listens on `address`. Like dbus-daemon, it replaces a socket that is already at a path.
+    pub fn bind(address: &Address) -> Result<Self> {
+        let path = match address {
+            Address::Abstract(name) => {
+                let context = || format!("cannot listen on unix:abstract={}", escape(name));
+                return Self::bind_abstract(name).with_context(context);
+            }
+            Address::Path(path) => path.clone(),
+            Address::Dir(directory) => directory.join(random_name()?),
+            Address::Runtime => runtime_path(env::var_os("XDG_RUNTIME_DIR"))?,
+        };
+        // Clients have other working directories.
+        let path = path::absolute(&path).with_context(|| cannot_listen(&path))?;
+        let length = path.as_os_str().len();
+        ensure!(
+            length <= MAX_NAME,
+            "{}: the path has {length} bytes; choose one of at most {MAX_NAME}",
+            cannot_listen(&path)
+        );
+        Self::bind_file(&path).with_context(|| cannot_listen(&path))
+    }
+
+    /// The address that clients connect to, without a guid.
+    pub fn address(&self) -> String {
+        match &self.name {
+            Name::File { path, .. } => format!("unix:path={}", escape(path.as_os_str().as_bytes())),
+            Name::Abstract(name) => format!("unix:abstract={}", escape(name)),
+        }
+    }
+
+    /// Listens beside this socket for clients that want a lane. An abstract socket has no such neighbour,
+    /// because anybody could take its name.
+    pub fn bind_inline(&self) -> Result<Option<Self>> {
+        self.inline_path()
+            .map(|path| Self::bind_file(&path).with_context(|| cannot_listen(&path)))
+            .transpose()
+    }
+
+    /// Removes the inline socket of this address's previous bus, which would otherwise be tried first.
+    pub fn remove_stale_inline(&self) {
+        if let Some(path) = self.inline_path() {
+            // One that we may not remove is another user's, and clients do not trust it.
+            let _ = remove_socket(&path);
+        }
+    }
+
+    fn inline_path(&self) -> Option<PathBuf> {
+        let Name::File { path, .. } = &self.name else { return None };
+        let mut path = path.clone();
+        path.as_mut_os_string().push(wire::SUFFIX);
+        Some(path)
+    }
+
+    fn bind_abstract(name: &[u8]) -> Result<Self> {
+        ensure!(
+            name.len() < MAX_NAME,
+            "the name has {} bytes; choose one of fewer than {MAX_NAME}",
+            name.len()
+        );
+        let socket = bound(&SocketAddrUnix::new_abstract_name(name)?)?;
+        net::listen(&socket, BACKLOG)?;
+        Ok(Self { socket, name: Name::Abstract(name.to_owned()) })
+    }
+
+    fn bind_file(path: &Path) -> Result<Self> {
+        remove_socket(path).context("cannot remove the socket that is there")?;
+        let socket = match bound(&SocketAddrUnix::new(path)?) {
+            Err(Errno::ADDRINUSE) => bail!("another file is there; remove it or choose another address"),
+            Err(Errno::NOENT) => bail!("its directory does not exist; create it or choose another address"),
+            socket => socket?,
+        };
+        // From here on, a failure removes the file again.
+        let listener = Self { socket, name: Name::File { path: path.to_owned(), identity: identify(path)? } };
+        fs::set_permissions(path, Permissions::from_mode(MODE)).context("cannot set the socket's mode")?;
+        net::listen(&listener, BACKLOG)?;
+        Ok(listener)
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // A later bus may have taken the path. Our open socket keeps its inode's number from being reused.
+        if let Name::File { path, identity } = &self.name
+            && identify(path).is_ok_and(|found| found == *identity)
+        {
+            // What stays behind, the next bus replaces.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+fn cannot_listen(path: &Path) -> String {
+    format!("cannot listen on {path:?}")
+}
+
+fn bound(address: &SocketAddrUnix) -> Result<OwnedFd, Errno> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::bind(&socket, address)?;
+    Ok(socket)
+}
+
+fn identify(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Removes `path` if it is itself a socket.
+fn remove_socket(path: &Path) -> io::Result<()> {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
+    if is_socket { fs::remove_file(path) } else { Ok(()) }
+}
+
+fn random_name() -> Result<String> {
+    let mut random = [0; 8];
+    getrandom(&mut random, GetRandomFlags::empty()).context("cannot choose a name for the socket")?;
+    Ok(format!("dbus-{}", hex::encode(random)))
+}
+
+fn runtime_path(directory: Option<OsString>) -> Result<PathBuf> {
+    let directory = directory
+        .filter(|directory| !directory.is_empty())
+        .context("cannot listen on unix:runtime=yes: XDG_RUNTIME_DIR is not set; set it or use unix:path=")?;
+    Ok(Path::new(&directory).join("bus"))
+}
+
+#[cfg(test)]
+mod tests;
