@@ -1,1 +1,31 @@
-fn main() {}
+//! `busdctl`: inspects a bus, and starts programs on its inline lane.
+//!
+//! Its own failures end in status 2, and all that it prints passes through [`output`].
+
+#![forbid(unsafe_code)]
+
+mod bus;
+mod commands;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Inspect a Busway bus, and start programs on its inline lane
+#[derive(Parser)]
+#[command(name = "busdctl", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    bus: bus::Bus,
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, bus } = Arguments::parse();
+    bus.check().and_then(|()| command.execute(&bus)).unwrap_or_else(|error| {
+        output::complain(&format!("{error:#}"));
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,183 @@
+//! `busdctl status`: whether the bus is accelerated, and what each lane carried.
+//!
+//! A count that the bus does not keep is absent or null, never zero.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+use zbus::{Connection, DeserializeDict, Type, fdo};
+
+use crate::bus::{Bus, call_driver};
+use crate::output;
+
+const INTERFACE: &str = "org.busway.Bus1";
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
+        let report = bus.with_connection(async |connection| {
+            ask(connection).await.map_err(|error| anyhow!("cannot get the bus's status: {error}"))
+        })?;
+        output::print(&if self.json { output::json(&report)? } else { report.text() })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The reply to GetStatus. A later bus may add keys.
+#[derive(DeserializeDict, Type)]
+#[zbus(signature = "a{sv}", rename_all = "PascalCase")]
+struct Reply {
+    accelerated: bool,
+    cause: Option<String>,
+    kernel_messages: u64,
+    daemon_messages: u64,
+    declines: BTreeMap<String, u64>,
+    peers: u32,
+    inline_peers: u32,
+}
+
+/// What the command prints, in the shape of its JSON.
+#[derive(Default, Serialize)]
+struct Report {
+    accelerated: bool,
+    cause: Option<String>,
+    messages: Messages,
+    declines: Option<BTreeMap<String, u64>>,
+    peers: Peers,
+}
+
+#[derive(Default, Serialize)]
+struct Messages {
+    kernel: Option<u64>,
+    daemon: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+struct Peers {
+    total: Option<u32>,
+    inline: Option<u32>,
+}
+
+async fn ask(connection: &Connection) -> zbus::Result<Report> {
+    match call_driver(connection, INTERFACE, "GetStatus").await {
+        Ok(reply) => Ok(reply.body().deserialize::<Reply>()?.into()),
+        Err(error) if means_another_bus(connection, &error).await? => Ok(Report::of_another_bus()),
+        Err(error) => Err(error),
+    }
+}
+
+async fn means_another_bus(connection: &Connection, error: &zbus::Error) -> zbus::Result<bool> {
+    let zbus::Error::FDO(error) = error else { return Ok(false) };
+    match **error {
+        fdo::Error::UnknownInterface(_) | fdo::Error::UnknownMethod(_) => Ok(true),
+        // The stock policy of a system bus denies calls to interfaces that it has not heard of.
+        fdo::Error::AccessDenied(_) => {
+            let reply = call_driver(connection, "org.freedesktop.DBus.Introspectable", "Introspect").await?;
+            Ok(!reply.body().deserialize::<&str>()?.contains(INTERFACE))
+        }
+        _ => Ok(false),
+    }
+}
+
+impl From<Reply> for Report {
+    fn from(reply: Reply) -> Self {
+        Self {
+            accelerated: reply.accelerated,
+            cause: reply.cause,
+            messages: Messages { kernel: Some(reply.kernel_messages), daemon: Some(reply.daemon_messages) },
+            declines: Some(reply.declines),
+            peers: Peers { total: Some(reply.peers), inline: Some(reply.inline_peers) },
+        }
+    }
+}
+
+impl Report {
+    fn of_another_bus() -> Self {
+        Self { cause: Some("this bus is not Busway".to_owned()), ..Self::default() }
+    }
+
+    fn text(&self) -> String {
+        let mut rows =
+            vec![("Accelerated".to_owned(), if self.accelerated { "yes" } else { "no" }.to_owned())];
+        rows.extend(self.cause.clone().map(|cause| ("Cause".to_owned(), cause)));
+        let mut counts: Vec<_> = [
+            ("Kernel messages", self.messages.kernel),
+            ("Daemon messages", self.messages.daemon),
+            ("Peers", self.peers.total.map(u64::from)),
+            ("Inline peers", self.peers.inline.map(u64::from)),
+        ]
+        .into_iter()
+        .filter_map(|(label, count)| Some((label.to_owned(), count?)))
+        .collect();
+        let declines = self.declines.iter().flatten().filter(|&(_, &count)| count != 0);
+        counts.extend(declines.map(|(reason, &count)| (format!("Declined ({reason})"), count)));
+        let width = counts.iter().map(|(_, count)| count.to_string().len()).max().unwrap_or(0);
+        rows.extend(counts.into_iter().map(|(label, count)| (label, format!("{count:width$}"))));
+        output::fields(&rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use zbus::{Message, Variant};
+
+    use super::*;
+
+    fn reply_without(key: &str) -> zbus::Result<Report> {
+        let mut status = HashMap::from([
+            ("Accelerated", Variant::from(true)),
+            ("KernelMessages", 12_345_u64.into()),
+            ("DaemonMessages", 67_u64.into()),
+            ("Declines", HashMap::from([("turn", 8_u64), ("busy", 0)]).into()),
+            ("Peers", 3_u32.into()),
+            ("InlinePeers", 2_u32.into()),
+            ("FromALaterBus", "ignored".into()),
+        ]);
+        status.remove(key);
+        let message = Message::signal("/", INTERFACE, "Status").build(&status)?;
+        Ok(message.body().deserialize::<Reply>()?.into())
+    }
+
+    #[test]
+    fn the_text_is_aligned_and_lists_only_declines_that_happened() {
+        let expected = "\
+Accelerated:     yes
+Kernel messages: 12345
+Daemon messages:    67
+Peers:               3
+Inline peers:        2
+Declined (turn):     8
+";
+        assert_eq!(reply_without("Cause").unwrap().text(), expected);
+    }
+
+    #[test]
+    fn the_json_lists_every_decline() {
+        let expected = concat!(
+            r#"{"accelerated":true,"cause":null,"messages":{"kernel":12345,"daemon":67},"#,
+            r#""declines":{"busy":0,"turn":8},"peers":{"total":3,"inline":2}}"#,
+            "\n"
+        );
+        assert_eq!(output::json(&reply_without("Cause").unwrap()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_missing_count_is_an_error_and_not_zero() {
+        assert!(reply_without("KernelMessages").is_err());
+    }
+
+    #[test]
+    fn another_bus_has_a_cause_and_no_counts() {
+        assert_eq!(Report::of_another_bus().text(), "Accelerated: no\nCause:       this bus is not Busway\n");
+    }
+}
