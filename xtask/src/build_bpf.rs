@@ -29,7 +29,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<()> {
     let toolchain = Toolchain::find(args.install)?;
-    toolchain.cargo("build")?.run()?;
+    toolchain.cargo("build").run()?;
 
     let linked = toolchain::target_dir().join(toolchain::TARGET).join("release/busway-programs");
     let stripped = linked.with_extension("o");

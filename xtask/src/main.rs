@@ -1,11 +1,21 @@
 //! `cargo xtask`: the commands that build, run, test and measure Busway from a checkout.
 
+mod bench;
 mod build_bpf;
+mod bus;
 mod cargo;
+mod lint;
 mod packages;
+mod privileges;
 mod process;
+mod run;
+mod signals;
+mod test;
+mod tether;
+mod vm;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use clap::Parser;
@@ -14,8 +24,22 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start a private bus, and show an exchange or run a command on it
+    Run(run::Args),
+    /// Run every test, with the privileges that the inline lane needs
+    Test(test::Args),
+    /// Run the kernel tests under Debian's kernels in QEMU
+    Vm(vm::Args),
+    /// Time both lanes beside a direct socket, dbus-broker and dbus-daemon
+    Bench(bench::Args),
     /// Rebuild the checked-in BPF object
     BuildBpf(build_bpf::Args),
+    /// Run rustfmt, clippy and shellcheck
+    Lint(lint::Args),
+    #[command(hide = true)]
+    Tether(tether::Args),
+    #[command(hide = true)]
+    Exchange(run::exchange::Args),
 }
 
 fn main() -> ExitCode {
@@ -29,8 +53,16 @@ fn dispatch() -> Result<ExitCode> {
     if build_bpf::wrapper::is_requested() {
         return Err(build_bpf::wrapper::exec());
     }
+    LazyLock::force(&process::XTASK);
     match Task::parse() {
+        Task::Run(args) => return run::main(&args),
+        Task::Vm(args) => return vm::main(&args),
+        Task::Tether(args) => return tether::main(&args),
+        Task::Test(args) => test::main(&args)?,
+        Task::Bench(args) => bench::main(&args)?,
         Task::BuildBpf(args) => build_bpf::main(&args)?,
+        Task::Lint(args) => lint::main(&args)?,
+        Task::Exchange(args) => run::exchange::main(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

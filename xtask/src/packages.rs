@@ -1,15 +1,61 @@
 //! What the commands need from the system. Nothing is installed unless the user asked for it.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::process::CommandExt;
 
+/// A Debian package, and a shell command that succeeds if what we need of it is there, however it came.
+pub struct Package {
+    pub name: &'static str,
+    pub probe: &'static str,
+}
+
+/// Succeeds if all `packages` are there. The missing ones are installed if `install`, or else named.
+pub fn require(packages: &[Package], install: bool) -> Result<()> {
+    let mut absent = missing(packages);
+    if install && !absent.is_empty() {
+        self::install(&absent)?;
+        absent = missing(packages);
+    }
+    let names = absent.join(" ");
+    ensure!(
+        absent.is_empty(),
+        "missing packages: {names}\nPass --install, or run `sudo apt-get install {names}` or its like"
+    );
+    Ok(())
+}
+
+fn missing(packages: &[Package]) -> Vec<&'static str> {
+    let is_there = |package: &Package| {
+        let output =
+            Command::new("/bin/sh").args(["-c", package.probe]).env("PATH", path_with_sbin()).output();
+        output.is_ok_and(|output| output.status.success())
+    };
+    packages.iter().filter(|package| !is_there(package)).map(|package| package.name).collect()
+}
+
+/// Debian leaves the administrator's programs off other users' `PATH`.
+pub fn path_with_sbin() -> OsString {
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    path
+}
+
 /// Installs Debian packages.
 pub fn install(packages: &[&str]) -> Result<()> {
-    Command::new("apt-get").args(["install", "--yes"]).args(packages).run()
+    eprintln!("xtask: installing {}", packages.join(" "));
+    apt_get().arg("update").run()?;
+    apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages).run()
+}
+
+fn apt_get() -> Command {
+    let mut command = Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
+    command
 }
 
 /// Where downloads are kept between checkouts.

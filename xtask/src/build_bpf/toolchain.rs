@@ -58,7 +58,7 @@ impl Toolchain {
     }
 
     /// `cargo SUBCOMMAND` on bpf/programs. The caller's own compiler settings do not reach it.
-    pub fn cargo(&self, subcommand: &str) -> Result<Command> {
+    pub fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo::command();
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_") {
@@ -74,8 +74,8 @@ impl Toolchain {
             .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
             // Cargo's only way to take the sources of `core` from outside the sysroot.
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
-        wrapper::enable(&mut command)?;
-        Ok(command)
+        wrapper::enable(&mut command);
+        command
     }
 }
 

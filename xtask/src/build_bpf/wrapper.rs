@@ -8,16 +8,16 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, anyhow};
 
 use super::toolchain::TARGET;
+use crate::process::XTASK;
 
 const REQUEST: &str = "BUSWAY_XTASK_WRAPS_RUSTC";
 
 /// Makes `cargo` compile through this program.
-pub fn enable(cargo: &mut Command) -> Result<()> {
-    cargo.env("RUSTC_WRAPPER", env::current_exe()?).env(REQUEST, "1");
-    Ok(())
+pub fn enable(cargo: &mut Command) {
+    cargo.env("RUSTC_WRAPPER", &*XTASK).env(REQUEST, "1");
 }
 
 pub fn is_requested() -> bool {

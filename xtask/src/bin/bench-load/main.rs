@@ -1,0 +1,189 @@
+//! The load that `cargo xtask bench` puts on a bus, through the system's own sd-bus.
+//!
+//! `bench-load KIND ADDRESS COUNT BYTES WIDTH` prints the microseconds that one operation took:
+//!
+//! | KIND | operation | WIDTH |
+//! |---|---|---|
+//! | `call` | a call and its echo; the ADDRESS `direct` uses a socket pair and no bus | calls in flight |
+//! | `signal` | a broadcast | listeners; with 0, one whose rule does not match |
+//! | `connect` | connect, authenticate, Hello, close | unused |
+//!
+//! Every other party is a process of its own. Each checks the order and the bytes of what it receives.
+
+mod sd_bus;
+
+use std::env;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use self::sd_bus::{Bus, Message};
+
+/// How many signals are sent before the listeners must catch up, so that no bus's queue overflows.
+const BURST: u32 = 32;
+
+/// A lost message would otherwise stop the run for good.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+struct Load {
+    address: String,
+    count: u32,
+    payload: Vec<u8>,
+    width: u32,
+}
+
+fn main() -> Result<()> {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let [kind, address, count, bytes, width] = args.as_slice() else {
+        bail!("usage: bench-load call|signal|connect ADDRESS COUNT BYTES WIDTH");
+    };
+    let payload = (0..=250).cycle().take(bytes.parse()?).collect();
+    let load = Load { address: address.clone(), count: count.parse()?, payload, width: width.parse()? };
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    sd_bus::die_after(DEADLINE);
+    let elapsed = match kind.as_str() {
+        "call" => load.call()?,
+        "signal" => load.signal()?,
+        "connect" => load.connect()?,
+        "echo" => return load.echo(),
+        "listen" => return load.listen(),
+        _ => bail!("unknown kind of load: {kind}"),
+    };
+    println!("{}", elapsed.as_secs_f64() * 1e6 / f64::from(load.count));
+    Ok(())
+}
+
+impl Load {
+    fn call(&self) -> Result<Duration> {
+        let (bus, stdin) = if self.address == "direct" {
+            let (ours, theirs) = UnixStream::pair()?;
+            (Bus::direct(ours.into(), false)?, OwnedFd::from(theirs).into())
+        } else {
+            (Bus::connect(&self.address)?, Stdio::null())
+        };
+        let _echo = Party::start("echo", stdin)?;
+        let started = Instant::now();
+        let mut sent = 0;
+        for number in 0..self.count {
+            let reply = if self.width == 1 {
+                bus.call(&self.fill(bus.new_call()?, number)?)?
+            } else {
+                while sent < self.count && sent - number < self.width {
+                    bus.send(&self.fill(bus.new_call()?, sent)?)?;
+                    sent += 1;
+                }
+                bus.receive(Message::is_reply)?
+            };
+            self.check(&reply, number)?;
+        }
+        Ok(started.elapsed())
+    }
+
+    fn echo(&self) -> Result<()> {
+        let bus;
+        if self.address == "direct" {
+            bus = Bus::direct(io::stdin().as_fd().try_clone_to_owned()?, true)?;
+        } else {
+            bus = Bus::connect(&self.address)?;
+            bus.own_name()?;
+        }
+        Party::report()?;
+        for number in 0.. {
+            let call = bus.receive(Message::is_call)?;
+            self.check(&call, number)?;
+            bus.send(&self.fill(call.new_reply()?, number)?)?;
+        }
+        Ok(())
+    }
+
+    fn signal(&self) -> Result<Duration> {
+        let parties = (0..self.width.max(1)).map(|_| Party::start("listen", Stdio::null()));
+        let mut parties = parties.collect::<Result<Vec<_>>>()?;
+        let bus = Bus::connect(&self.address)?;
+        let started = Instant::now();
+        for number in 0..self.count {
+            bus.send(&self.fill(bus.new_signal()?, number)?)?;
+            if self.ends_burst(number) {
+                bus.flush()?;
+                parties.iter_mut().take(self.width as usize).try_for_each(Party::wait)?;
+            }
+        }
+        // Signals that nobody receives are only known to be dealt with once the bus answers what follows.
+        bus.ping_driver()?;
+        Ok(started.elapsed())
+    }
+
+    fn listen(&self) -> Result<()> {
+        let bus = Bus::connect(&self.address)?;
+        bus.subscribe(if self.width == 0 { c"NeverSent" } else { sd_bus::SIGNAL })?;
+        Party::report()?;
+        for number in 0.. {
+            self.check(&bus.receive(Message::is_signal)?, number)?;
+            if self.ends_burst(number) {
+                Party::report()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn connect(&self) -> Result<Duration> {
+        sd_bus::load()?;
+        let started = Instant::now();
+        for _ in 0..self.count {
+            Bus::connect(&self.address)?;
+        }
+        Ok(started.elapsed())
+    }
+
+    fn ends_burst(&self, number: u32) -> bool {
+        (number + 1).is_multiple_of(BURST) || number + 1 == self.count
+    }
+
+    fn fill(&self, message: Message, number: u32) -> Result<Message> {
+        message.append(number, &self.payload)?;
+        Ok(message)
+    }
+
+    fn check(&self, message: &Message, number: u32) -> Result<()> {
+        ensure!(
+            message.read()? == (number, &self.payload[..]),
+            "message {number} is out of order or damaged"
+        );
+        Ok(())
+    }
+}
+
+/// This program again, in another role. It reports with a byte on its standard output.
+struct Party(Child);
+
+impl Party {
+    /// Starts it, and waits until it is ready.
+    fn start(role: &str, stdin: Stdio) -> Result<Self> {
+        let mut command = Command::new(env::current_exe()?);
+        command.arg(role).args(env::args().skip(2)).stdin(stdin).stdout(Stdio::piped());
+        let mut party = Self(command.spawn()?);
+        party.wait()?;
+        Ok(party)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]).context("another party failed")
+    }
+
+    fn report() -> Result<()> {
+        Ok(io::stdout().write_all(b"\n")?)
+    }
+}
+
+impl Drop for Party {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

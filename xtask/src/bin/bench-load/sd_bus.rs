@@ -1,0 +1,303 @@
+//! The few calls of sd-bus that the load needs.
+//!
+//! libsystemd is opened at run time, so that building the workspace needs no development package.
+//! A [`Bus`] or [`Message`] owns one reference to a live object, and stays on its thread.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io;
+use std::os::fd::{IntoRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+const NAME: &CStr = c"org.busway.Load";
+const PATH: &CStr = c"/org/busway/Load";
+const METHOD: &CStr = c"Echo";
+pub const SIGNAL: &CStr = c"Tick";
+
+type Object = *mut c_void;
+type Text = *const c_char;
+type Handler = unsafe extern "C" fn(Object, *mut c_void, Object) -> c_int;
+
+#[repr(C)]
+struct Id128([u64; 2]);
+
+macro_rules! library {
+    ($(fn $name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        struct Library {
+            $($name: unsafe extern "C" fn($($argument),*) -> $result,)*
+        }
+
+        impl Library {
+            fn open() -> Option<Self> {
+                // SAFETY: the name is a C string, and libsystemd is made to be loaded like this.
+                let handle = unsafe { libc::dlopen(c"libsystemd.so.0".as_ptr(), libc::RTLD_NOW) };
+                (!handle.is_null()).then_some(())?;
+                Some(Self {
+                    // SAFETY: the library stays open, each type is the one in sd-bus.h, and null is `None`.
+                    $($name: unsafe {
+                        let symbol = libc::dlsym(handle, concat!(stringify!($name), "\0").as_ptr().cast());
+                        std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($argument),*) -> $result>>(symbol)?
+                    },)*
+                })
+            }
+        }
+    };
+}
+
+library! {
+    fn sd_bus_new(*mut Object) -> c_int;
+    fn sd_bus_set_address(Object, Text) -> c_int;
+    fn sd_bus_set_bus_client(Object, c_int) -> c_int;
+    fn sd_bus_set_fd(Object, c_int, c_int) -> c_int;
+    fn sd_bus_set_server(Object, c_int, Id128) -> c_int;
+    fn sd_bus_start(Object) -> c_int;
+    fn sd_bus_get_unique_name(Object, *mut Text) -> c_int;
+    fn sd_bus_request_name(Object, Text, u64) -> c_int;
+    fn sd_bus_match_signal(Object, *mut Object, Text, Text, Text, Text, Option<Handler>, *mut c_void) -> c_int;
+    fn sd_bus_send(Object, Object, *mut u64) -> c_int;
+    fn sd_bus_call(Object, Object, u64, Object, *mut Object) -> c_int;
+    fn sd_bus_process(Object, *mut Object) -> c_int;
+    fn sd_bus_wait(Object, u64) -> c_int;
+    fn sd_bus_flush(Object) -> c_int;
+    fn sd_bus_flush_close_unref(Object) -> Object;
+    fn sd_bus_message_new_method_call(Object, *mut Object, Text, Text, Text, Text) -> c_int;
+    fn sd_bus_message_new_method_return(Object, *mut Object) -> c_int;
+    fn sd_bus_message_new_signal(Object, *mut Object, Text, Text, Text) -> c_int;
+    fn sd_bus_message_append_basic(Object, c_char, *const c_void) -> c_int;
+    fn sd_bus_message_append_array(Object, c_char, *const c_void, usize) -> c_int;
+    fn sd_bus_message_read_basic(Object, c_char, *mut c_void) -> c_int;
+    fn sd_bus_message_read_array(Object, c_char, *mut *const c_void, *mut usize) -> c_int;
+    fn sd_bus_message_get_errno(Object) -> c_int;
+    fn sd_bus_message_get_reply_cookie(Object, *mut u64) -> c_int;
+    fn sd_bus_message_is_method_call(Object, Text, Text) -> c_int;
+    fn sd_bus_message_is_signal(Object, Text, Text) -> c_int;
+    fn sd_bus_message_unref(Object) -> Object;
+}
+
+static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(Library::open);
+
+fn library() -> Result<&'static Library> {
+    LIBRARY.as_ref().context("cannot load sd-bus from libsystemd.so.0: install libsystemd0")
+}
+
+/// Opens libsystemd now, so that no measurement includes that.
+pub fn load() -> Result<()> {
+    library().map(drop)
+}
+
+/// Calls a function that returns a negative errno on failure.
+macro_rules! sd {
+    ($name:ident($($argument:expr),*)) => {
+        match (library()?.$name)($($argument),*) {
+            errno @ ..0 => Err(anyhow!("{}: {}", stringify!($name), io::Error::from_raw_os_error(-errno))),
+            result => Ok(result),
+        }
+    };
+}
+
+/// Has SIGALRM end this process. A watchdog thread would put libc's locks into the measurement.
+pub fn die_after(delay: Duration) {
+    // SAFETY: alarm has no precondition.
+    unsafe { libc::alarm(delay.as_secs().try_into().unwrap_or(u32::MAX)) };
+}
+
+pub struct Bus(Object);
+
+impl Bus {
+    fn new() -> Result<Self> {
+        let mut bus = Self(null_mut());
+        // SAFETY: it writes one pointer.
+        unsafe { sd!(sd_bus_new(&raw mut bus.0)) }?;
+        Ok(bus)
+    }
+
+    /// Connects to a bus, and waits for the reply to Hello.
+    pub fn connect(address: &str) -> Result<Self> {
+        let (bus, address, mut name) = (Self::new()?, CString::new(address)?, null());
+        // SAFETY: the bus is live, the address is a C string that is copied, and `name` takes one pointer.
+        unsafe {
+            sd!(sd_bus_set_address(bus.0, address.as_ptr()))?;
+            sd!(sd_bus_set_bus_client(bus.0, 1))?;
+            sd!(sd_bus_start(bus.0))?;
+            sd!(sd_bus_get_unique_name(bus.0, &raw mut name))?;
+        }
+        Ok(bus)
+    }
+
+    /// One end of a connection without a bus.
+    pub fn direct(socket: OwnedFd, is_server: bool) -> Result<Self> {
+        let (bus, socket) = (Self::new()?, socket.into_raw_fd());
+        // SAFETY: the bus is live, and becomes the descriptor's only owner.
+        unsafe {
+            sd!(sd_bus_set_fd(bus.0, socket, socket))?;
+            sd!(sd_bus_set_server(bus.0, is_server.into(), Id128([is_server.into(); 2])))?;
+            sd!(sd_bus_start(bus.0))?;
+        }
+        Ok(bus)
+    }
+
+    /// Takes the name that calls go to, even from an earlier run's owner whom the bus has not yet buried.
+    pub fn own_name(&self) -> Result<()> {
+        const ALLOW_REPLACEMENT_AND_REPLACE: u64 = 0b11;
+        // SAFETY: the bus is live, and the name is a C string.
+        unsafe { sd!(sd_bus_request_name(self.0, NAME.as_ptr(), ALLOW_REPLACEMENT_AND_REPLACE)) }.map(drop)
+    }
+
+    pub fn subscribe(&self, member: &CStr) -> Result<()> {
+        let (path, interface, member) = (PATH.as_ptr(), NAME.as_ptr(), member.as_ptr());
+        // SAFETY: the bus is live, the names are C strings, and the slot, sender and handler may be null.
+        unsafe {
+            sd!(sd_bus_match_signal(self.0, null_mut(), null(), path, interface, member, None, null_mut()))
+        }
+        .map(drop)
+    }
+
+    pub fn new_call(&self) -> Result<Message> {
+        self.new_call_to(NAME, PATH, METHOD)
+    }
+
+    fn new_call_to(&self, name: &CStr, path: &CStr, member: &CStr) -> Result<Message> {
+        let (mut call, name) = (Message(null_mut()), name.as_ptr());
+        // SAFETY: the bus is live, the names are C strings, and it writes one pointer.
+        unsafe {
+            sd!(sd_bus_message_new_method_call(
+                self.0,
+                &raw mut call.0,
+                name,
+                path.as_ptr(),
+                name,
+                member.as_ptr()
+            ))
+        }?;
+        Ok(call)
+    }
+
+    pub fn new_signal(&self) -> Result<Message> {
+        let mut signal = Message(null_mut());
+        // SAFETY: the bus is live, the names are C strings, and it writes one pointer.
+        unsafe {
+            sd!(sd_bus_message_new_signal(
+                self.0,
+                &raw mut signal.0,
+                PATH.as_ptr(),
+                NAME.as_ptr(),
+                SIGNAL.as_ptr()
+            ))
+        }?;
+        Ok(signal)
+    }
+
+    pub fn send(&self, message: &Message) -> Result<()> {
+        // Unless asked for its serial, sd-bus marks a call as wanting no reply.
+        let mut serial = 0;
+        // SAFETY: both objects are live, and it writes one number.
+        unsafe { sd!(sd_bus_send(self.0, message.0, &raw mut serial)) }.map(drop)
+    }
+
+    /// Sends a call, and waits for its reply.
+    pub fn call(&self, call: &Message) -> Result<Message> {
+        let mut reply = Message(null_mut());
+        // SAFETY: both objects are live, the error may be null, and it writes one pointer.
+        unsafe { sd!(sd_bus_call(self.0, call.0, 0, null_mut(), &raw mut reply.0)) }?;
+        Ok(reply)
+    }
+
+    pub fn ping_driver(&self) -> Result<()> {
+        self.call(&self.new_call_to(c"org.freedesktop.DBus", c"/org/freedesktop/DBus", c"GetId")?).map(drop)
+    }
+
+    /// Waits for the next message that is `wanted`.
+    pub fn receive(&self, wanted: fn(&Message) -> Result<bool>) -> Result<Message> {
+        loop {
+            let mut message = Message(null_mut());
+            // SAFETY: the bus is live, and it writes one pointer, which may be null.
+            if unsafe { sd!(sd_bus_process(self.0, &raw mut message.0)) }? == 0 {
+                // SAFETY: the bus is live.
+                unsafe { sd!(sd_bus_wait(self.0, u64::MAX)) }?;
+            } else if !message.0.is_null() && wanted(&message)? {
+                return Ok(message);
+            }
+        }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        // SAFETY: the bus is live.
+        unsafe { sd!(sd_bus_flush(self.0)) }.map(drop)
+    }
+}
+
+impl Drop for Bus {
+    fn drop(&mut self) {
+        if let Ok(library) = library() {
+            // SAFETY: this gives up our one reference, and null is allowed.
+            unsafe { (library.sd_bus_flush_close_unref)(self.0) };
+        }
+    }
+}
+
+/// A message whose body is a number and an array of bytes.
+pub struct Message(Object);
+
+impl Message {
+    const NUMBER: c_char = c_char::from_ne_bytes(*b"u");
+    const BYTE: c_char = c_char::from_ne_bytes(*b"y");
+
+    pub fn new_reply(&self) -> Result<Self> {
+        let mut reply = Self(null_mut());
+        // SAFETY: the call is live, and it writes one pointer.
+        unsafe { sd!(sd_bus_message_new_method_return(self.0, &raw mut reply.0)) }?;
+        Ok(reply)
+    }
+
+    pub fn append(&self, number: u32, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the message is live, and the values, which are copied, have the types and size named.
+        unsafe {
+            sd!(sd_bus_message_append_basic(self.0, Self::NUMBER, (&raw const number).cast()))?;
+            sd!(sd_bus_message_append_array(self.0, Self::BYTE, bytes.as_ptr().cast(), bytes.len()))?;
+        }
+        Ok(())
+    }
+
+    pub fn read(&self) -> Result<(u32, &[u8])> {
+        let (mut number, mut bytes, mut len) = (0_u32, null(), 0);
+        // SAFETY: the message is live, and each output has the type named. The array lies in the message,
+        // which a successful read proves sealed, and which the result borrows.
+        unsafe {
+            if let errno @ 1.. = sd!(sd_bus_message_get_errno(self.0))? {
+                bail!("the reply is an error: {}", io::Error::from_raw_os_error(errno));
+            }
+            sd!(sd_bus_message_read_basic(self.0, Self::NUMBER, (&raw mut number).cast()))?;
+            sd!(sd_bus_message_read_array(self.0, Self::BYTE, &raw mut bytes, &raw mut len))?;
+            Ok((number, if len == 0 { &[] } else { std::slice::from_raw_parts(bytes.cast(), len) }))
+        }
+    }
+
+    pub fn is_call(&self) -> Result<bool> {
+        // SAFETY: the message is live, and the names are C strings.
+        Ok(unsafe { sd!(sd_bus_message_is_method_call(self.0, NAME.as_ptr(), METHOD.as_ptr())) }? > 0)
+    }
+
+    pub fn is_signal(&self) -> Result<bool> {
+        // SAFETY: the message is live, and the names are C strings.
+        Ok(unsafe { sd!(sd_bus_message_is_signal(self.0, NAME.as_ptr(), SIGNAL.as_ptr())) }? > 0)
+    }
+
+    pub fn is_reply(&self) -> Result<bool> {
+        let mut serial = 0;
+        // SAFETY: the message is live, and it writes one number.
+        Ok(unsafe { (library()?.sd_bus_message_get_reply_cookie)(self.0, &raw mut serial) } >= 0)
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        if let Ok(library) = library() {
+            // SAFETY: this gives up our one reference, and null is allowed.
+            unsafe { (library.sd_bus_message_unref)(self.0) };
+        }
+    }
+}

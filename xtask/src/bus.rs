@@ -1,0 +1,75 @@
+//! A private bus, and what `busdctl` says about it.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use crate::cargo::Binaries;
+use crate::process::CommandExt;
+use crate::tether::Tethered;
+
+pub struct Bus {
+    pub server: Tethered,
+    pub address: String,
+}
+
+impl Bus {
+    /// Starts a [`Tethered::command`] that takes dbus-daemon's options, and waits until it is ready.
+    pub fn start(name: &str, command: &mut Command) -> Result<Self> {
+        let mut server =
+            Tethered::start(command.args(["--nofork", "--print-address"]).stdout(Stdio::piped()))?;
+        let mut address = String::new();
+        BufReader::new(server.0.stdout.as_mut().context("no pipe from the bus")?).read_line(&mut address)?;
+        if address.is_empty() {
+            bail!("{name} did not start ({})", server.stop()?);
+        }
+        Ok(Self { server, address: address.trim_end().to_owned() })
+    }
+
+    pub fn status(&self, binaries: &Binaries) -> Result<Status> {
+        let json =
+            Command::new(binaries.busdctl()).args(["--address", &self.address, "status", "--json"]).read()?;
+        Status::parse(&json).with_context(|| format!("cannot understand busdctl's status: {json}"))
+    }
+}
+
+pub struct Status {
+    /// Why the bus is not accelerated, if it is not.
+    pub cause: Option<String>,
+    /// How many messages each lane has carried.
+    pub kernel: u64,
+    pub daemon: u64,
+}
+
+impl Status {
+    fn parse(json: &str) -> Option<Self> {
+        let status: Value = serde_json::from_str(json).ok()?;
+        let cause =
+            if status["accelerated"].as_bool()? { None } else { Some(status["cause"].as_str()?.into()) };
+        let messages = &status["messages"];
+        Some(Self { cause, kernel: messages["kernel"].as_u64()?, daemon: messages["daemon"].as_u64()? })
+    }
+}
+
+/// The D-Bus address of the socket at `path`. It needs no further escaping in XML.
+pub fn address(path: &Path) -> String {
+    let escape = |&byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"-_/.".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02x}")
+        }
+    };
+    format!("unix:path={}", path.as_os_str().as_encoded_bytes().iter().map(escape).collect::<String>())
+}
+
+/// A directory for sockets that only this user can enter. It goes when dropped.
+pub fn directory() -> Result<tempfile::TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    let private = std::fs::Permissions::from_mode(0o700);
+    let directory = tempfile::Builder::new().prefix("busway-").permissions(private).tempdir();
+    directory.context("cannot make a temporary directory: check TMPDIR")
+}

@@ -1,0 +1,112 @@
+//! `cargo xtask run`: a private bus, accelerated if that can be had, for a demonstration or one command.
+//!
+//! With a command, the standard output is the command's alone.
+
+pub mod exchange;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::bus::{self, Bus};
+use crate::cargo::Binaries;
+use crate::privileges::Privileges;
+use crate::process::{CommandExt, XTASK, exit_code, quote};
+use crate::signals::Signals;
+use crate::tether::Tethered;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ask for no privileges and use none: every message takes the daemon lane
+    #[arg(long)]
+    unprivileged: bool,
+    /// Run this on the bus, with libbusway.so, and exit with its status
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let binaries = Binaries::get()?;
+    let privileges = if args.unprivileged {
+        Err(anyhow!("--unprivileged withholds the rights to load BPF programs"))
+    } else {
+        Privileges::acquire()
+    };
+
+    let mut signals = Signals::catch()?;
+    let directory = bus::directory()?;
+    let socket = directory.path().join("bus");
+    let mut busd = Tethered::command(*privileges.as_ref().unwrap_or(&Privileges::Withheld));
+    busd.arg(binaries.busd()).arg("--session").arg(format!("--address={}", bus::address(&socket)));
+    let mut bus = Bus::start("busd", &mut busd)?;
+
+    let lane = match (bus.status(&binaries)?.cause, privileges) {
+        (None, _) => {
+            "The bus is accelerated: the kernel routes for programs that have libbusway.so.".to_owned()
+        }
+        (Some(cause), Ok(_)) => format!("The bus is not accelerated and uses the daemon lane: {cause}"),
+        (Some(_), Err(why)) => format!("The bus is not accelerated and uses the daemon lane: {why:#}"),
+    };
+    signals.check()?;
+
+    let code = if args.command.is_empty() {
+        println!("{lane}\n");
+        demonstrate(&bus, &binaries, &socket, &mut signals)?;
+        print_invitation(&bus, &binaries);
+        while !signals.wait() {
+            if let Some(status) = bus.server.ended()? {
+                bail!("busd ended by itself ({status})");
+            }
+        }
+        ExitCode::SUCCESS
+    } else {
+        eprintln!("xtask: {lane}");
+        exit_code(signals.relay_to(&mut client(&bus, &binaries).args(&args.command).start()?)?)
+    };
+    let status = bus.server.stop()?;
+    if !status.success() {
+        eprintln!("xtask: busd failed ({status})");
+    }
+    Ok(code)
+}
+
+/// `busdctl run --`, in an environment where either standard bus is ours and `busdctl` is on the path.
+fn client(bus: &Bus, binaries: &Binaries) -> Command {
+    let mut path = binaries.dir.clone().into_os_string();
+    if let Some(inherited) = std::env::var_os("PATH") {
+        path.push(":");
+        path.push(inherited);
+    }
+    let mut command = Command::new(binaries.busdctl());
+    command.args(["run", "--"]).env("PATH", path);
+    command.env("DBUS_SESSION_BUS_ADDRESS", &bus.address).env("DBUS_SYSTEM_BUS_ADDRESS", &bus.address);
+    command
+}
+
+fn demonstrate(bus: &Bus, binaries: &Binaries, socket: &Path, signals: &mut Signals) -> Result<()> {
+    let mut exchange = client(bus, binaries);
+    exchange.arg(&*XTASK).arg("exchange").arg(socket).env("BUSWAY_INLINE", "force");
+    let ended = signals.relay_to(&mut exchange.start()?)?;
+    signals.check()?;
+    if !ended.success() {
+        bail!("the exchange failed ({ended})");
+    }
+    let status = bus.status(binaries)?;
+    println!("\nMessages so far, with the calls to the bus itself, which the daemon always answers:");
+    println!("  inline lane (kernel)  {:>4}", status.kernel);
+    println!("  daemon lane           {:>4}", status.daemon);
+    Ok(())
+}
+
+fn print_invitation(bus: &Bus, binaries: &Binaries) {
+    println!("\nTo use the bus, paste these lines into another shell:\n");
+    println!("  export DBUS_SESSION_BUS_ADDRESS={}", quote(&bus.address));
+    println!("  export LD_PRELOAD={}", quote(&binaries.library().to_string_lossy()));
+    println!(
+        "  {} --address \"$DBUS_SESSION_BUS_ADDRESS\" status",
+        quote(&binaries.busdctl().to_string_lossy())
+    );
+    println!("\nServing until Ctrl-C.");
+}

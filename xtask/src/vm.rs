@@ -1,0 +1,104 @@
+//! `cargo xtask vm`: the kernel tests, or any command, under Debian's kernels in QEMU.
+//!
+//! Older kernels verify and redirect differently from new ones, so loading on the host proves little.
+
+mod guest;
+mod kernel;
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use self::kernel::{Kernel, Series};
+use crate::cargo::{self, BIN_DIR, Binaries, Executable};
+use crate::packages::{self, Package};
+use crate::process::quote;
+use crate::signals::Signals;
+use crate::test::{self, REQUIRE_LANE, REQUIRE_TOOLS};
+
+const PACKAGES: &[Package] = &[
+    Package { name: "qemu-system-x86", probe: "command -v qemu-system-x86_64" },
+    Package { name: "busybox-static", probe: "busybox=$(command -v busybox) && ! ldd \"$busybox\"" },
+    Package { name: "kmod", probe: "command -v depmod" },
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Boot only this kernel
+    #[arg(long)]
+    kernel: Option<Series>,
+    /// Install missing packages with apt-get
+    #[arg(long)]
+    install: bool,
+    /// Give up on a guest after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    timeout: u64,
+    /// Run this as root in each guest, instead of the tests, and exit with its status
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    ensure!(cfg!(target_arch = "x86_64"), "the guests run this machine's programs, so it must be x86-64");
+    packages::require(PACKAGES, args.install)?;
+    let mut job = String::new();
+    for name in ["PATH", "HOME", "RUST_BACKTRACE"] {
+        if let Ok(value) = std::env::var(name) {
+            writeln!(job, "export {name}={}", quote(&value))?;
+        }
+    }
+    writeln!(job, "export {REQUIRE_LANE}=1 BUSWAY_TEST_LIGHT=1")?;
+    if args.command.is_empty() {
+        packages::require(test::PACKAGES, args.install)?;
+        write_tests(&mut job)?;
+    } else {
+        writeln!(job, "cd {} || exit", quote_path(&std::env::current_dir()?)?)?;
+        writeln!(job, "exec {}", args.command.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))?;
+    }
+
+    let series = args.kernel.map_or(Series::ALL.to_vec(), |one| vec![one]);
+    let kernels = series.into_iter().map(Kernel::fetch).collect::<Result<Vec<_>>>()?;
+    let mut signals = Signals::catch()?;
+    let mut failure = None;
+    for kernel in &kernels {
+        let outcome = guest::run(kernel, &job, Duration::from_secs(args.timeout), &mut signals);
+        signals.check()?;
+        match &outcome {
+            Ok(0) => eprintln!("xtask: Linux {}: passed", kernel.release),
+            Ok(status) => eprintln!("xtask: Linux {}: failed with status {status}", kernel.release),
+            Err(error) => eprintln!("xtask: Linux {}: {error:#}", kernel.release),
+        }
+        failure = failure.or(Some(outcome.unwrap_or(1)).filter(|&status| status != 0));
+    }
+    Ok(ExitCode::from(failure.unwrap_or(0)))
+}
+
+/// The test executables whose results depend on the kernel: a package's directory, and one target or all.
+const KERNEL_TESTS: &[(&str, Option<&str>)] =
+    &[("loader", None), ("busd/preload", None), ("tests", Some("inline")), ("tests", Some("mixed"))];
+
+fn write_tests(job: &mut String) -> Result<()> {
+    writeln!(job, "export {REQUIRE_TOOLS}=1 {BIN_DIR}={}", quote_path(&Binaries::get()?.dir)?)?;
+    writeln!(job, "status=0")?;
+    let executables = test::build()?;
+    for &(package, target) in KERNEL_TESTS {
+        let directory = cargo::root().join(package);
+        let is_wanted =
+            |test: &&Executable| test.package == directory && target.is_none_or(|name| name == test.target);
+        let mut tests: Vec<_> = executables.iter().filter(is_wanted).collect();
+        ensure!(!tests.is_empty(), "cargo built no test {} in {package}", target.unwrap_or("at all"));
+        tests.sort_by_key(|test| &test.target);
+        for test in tests {
+            writeln!(job, "echo {}", quote(&format!("Running {} of {package}", test.target)))?;
+            writeln!(job, "cd {} && {} || status=1", quote_path(&directory)?, quote_path(&test.path)?)?;
+        }
+    }
+    Ok(writeln!(job, "exit $status")?)
+}
+
+fn quote_path(path: &Path) -> Result<String> {
+    path.to_str().map(quote).with_context(|| format!("{} is not UTF-8", path.display()))
+}

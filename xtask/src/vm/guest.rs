@@ -1,0 +1,139 @@
+//! One boot of a guest. It sees this machine's files through an overlay, so nothing that it writes lasts.
+//!
+//! The job's output, the kernel's log and the guest's report each have a serial port, so that none can
+//! be mistaken for another.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::kernel::Kernel;
+use crate::privileges::Privileges;
+use crate::process::{CommandExt, which};
+use crate::signals::Signals;
+use crate::tether::Tethered;
+
+/// What it takes to mount this machine's files.
+const MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay"];
+
+/// Any of these in the kernel's log fails the run.
+const COMPLAINTS: &[&str] = &[
+    "cut here",
+    "WARNING: CPU",
+    "BUG:",
+    "Oops",
+    "Kernel panic",
+    "blocked for more than",
+    "detected stall",
+    "Out of memory",
+];
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// Runs the shell script `job` as root under `kernel`, and returns its status.
+pub fn run(kernel: &Kernel, job: &str, timeout: Duration, signals: &mut Signals) -> Result<u8> {
+    let work = tempfile::Builder::new().prefix("busway-vm-").tempdir()?;
+    write_initramfs(kernel, job, work.path()).context("cannot make the initramfs")?;
+
+    let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
+    let accelerator = if has_kvm { "kvm" } else { "tcg" };
+    let preemption = kernel.series.preemption();
+    eprintln!("xtask: booting Linux {} with preempt={preemption}, on {accelerator}", kernel.release);
+    let mut qemu = Tethered::command(Privileges::Withheld);
+    qemu.current_dir(&work)
+        .args(["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"])
+        .args(["-accel", accelerator, "-cpu", "max", "-smp", "2", "-m", "3G"])
+        .args(["-serial", "file:console", "-serial", "stdio", "-serial", "file:report"])
+        .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
+        .args(["-initrd", "initramfs", "-append"])
+        .arg(format!("console=ttyS0 loglevel=5 panic=-1 mitigations=off preempt={preemption}"))
+        .arg("-kernel")
+        .arg(kernel.image());
+    let mut qemu = Tethered::start(&mut qemu)?;
+
+    let started = Instant::now();
+    while qemu.ended()?.is_none() && started.elapsed() < timeout {
+        signals.check()?;
+        std::thread::sleep(POLL);
+    }
+    let has_hung = qemu.ended()?.is_none();
+    let status = qemu.stop()?;
+    ensure!(has_hung || status.success(), "QEMU failed ({status})");
+
+    let read =
+        |name| fs::read(work.path().join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let console = read("console")?;
+    let verdict = if has_hung {
+        Err(anyhow::anyhow!("the guest had not finished after {} s (see --timeout)", timeout.as_secs()))
+    } else {
+        judge(&console, &read("report")?, preemption)
+    };
+    verdict.inspect_err(|_| eprintln!("xtask: the guest's console:\n{console}"))
+}
+
+/// The job's status, if the guest was sound.
+fn judge(console: &str, report: &str, preemption: &str) -> Result<u8> {
+    if let Some(line) =
+        console.lines().find(|line| COMPLAINTS.iter().any(|complaint| line.contains(complaint)))
+    {
+        bail!("the kernel complained: {line}");
+    }
+    let value = |key| report.lines().find_map(|line| line.strip_prefix(key));
+    let status = value("status ").and_then(|status| status.parse().ok());
+    let status = status.context("the guest died before the command ended")?;
+    // The kernel lists its models, with the active one in parentheses.
+    let models = value("preempt ").unwrap_or_default();
+    ensure!(models.contains(&format!("({preemption})")), "preempt={preemption} took no effect: {models:?}");
+    Ok(status)
+}
+
+fn write_initramfs(kernel: &Kernel, job: &str, work: &Path) -> Result<()> {
+    let root = work.join("root");
+    fs::create_dir_all(root.join("modules"))?;
+    fs::copy(which("busybox").context("busybox is not on PATH")?, root.join("busybox"))?;
+    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+    fs::write(root.join("job"), job)?;
+    symlink(kernel.modules(), root.join("all-modules"))?;
+    for (place, file) in kernel.module_files(MODULES)?.iter().enumerate() {
+        let name = file.file_name().context("modprobe named no file")?;
+        fs::copy(file, root.join(format!("modules/{place:02}-{}", name.display())))?;
+    }
+    let pack = "./busybox find . | ./busybox cpio -o -H newc >../initramfs";
+    Command::new("sh").args(["-c", pack]).current_dir(root).run()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::judge;
+
+    const REPORT: &str = "preempt none voluntary (full) \r\nstatus 3\r\n";
+
+    #[test]
+    fn a_sound_guest_gives_the_status_of_its_job() {
+        assert_eq!(judge("[ 9.1] reboot: Power down\r\n", REPORT, "full").unwrap(), 3);
+    }
+
+    #[test]
+    fn a_complaint_of_the_kernel_outweighs_the_job() {
+        let error =
+            judge("[ 5.0] WARNING: CPU: 1 PID: 7 at net/core/stream.c\r\n", REPORT, "full").unwrap_err();
+        assert!(error.to_string().contains("net/core/stream.c"));
+    }
+
+    #[test]
+    fn a_guest_that_reports_no_status_has_died() {
+        assert!(
+            judge("", "preempt none voluntary (full)\r\n", "full").unwrap_err().to_string().contains("died")
+        );
+    }
+
+    #[test]
+    fn a_preemption_model_that_was_ignored_fails_the_run() {
+        assert!(judge("", REPORT, "voluntary").unwrap_err().to_string().contains("took no effect"));
+    }
+}
