@@ -1,1 +1,17 @@
-//! Loads Busway's BPF programs and gives typed views of their maps.
+//! Loads Busway's BPF programs and gives typed views of their maps. It knows nothing of policy.
+//!
+//! The privileged helper enters a [`Network`], loads the [`Programs`] and passes their [`Handles`] on. The daemon
+//! opens them as a [`Kernel`], which needs no capability and holds no program.
+
+mod cause;
+mod kernel;
+mod network;
+mod offsets;
+mod programs;
+mod self_test;
+mod sys;
+
+pub use cause::Cause;
+pub use kernel::{Kernel, Probed};
+pub use network::{Network, Pair};
+pub use programs::{Handles, Programs};

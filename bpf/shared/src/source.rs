@@ -14,12 +14,13 @@ pub trait Words: Copy {
 
 /// A message, and the means to loop where it lives.
 pub trait Source: Words {
-    /// Calls `step` until it returns false. Returns false if the source's budget of steps ran out first.
+    /// Calls `step` until it returns false. The kernel also stops after a budget of steps, so `state` must
+    /// tell whether the work was finished.
     ///
     /// All that changes between steps must be in `state`, and in the kernel `state` must not be on the stack:
     /// the verifier of Linux 6.1 takes a stack variable's first value for its only one, and removes the code
     /// for all others.
-    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) -> bool;
+    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool);
 }
 
 /// Reads zeros past its end.
@@ -36,9 +37,8 @@ impl Words for &[u8] {
 
 impl Source for &[u8] {
     #[inline(always)]
-    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) -> bool {
+    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
         while step(state) {}
-        true
     }
 }
 

@@ -5,6 +5,7 @@
 
 use super::atomic::{Atomic, Word};
 use super::slot::SLOTS;
+use crate::source::Words;
 
 /// How many peers can be on the lane at once.
 pub const LANES: usize = 6000;
@@ -77,6 +78,13 @@ impl<W: Atomic> Cell<W> {
         self.ledger.store(0);
         self.window.store(window.into());
         self.epoch()
+    }
+
+    /// Sets the unique name that the router requires in SENDER, before the peer's first turn.
+    pub fn set_name(&self, name: &str) {
+        for (number, word) in self.name.iter().enumerate() {
+            word.store(name.as_bytes().word(number * 8));
+        }
     }
 
     /// Lets the peer send once it has written exactly this much to its unix socket. Every recipient of those

@@ -2,6 +2,7 @@
 
 use super::atomic::{Atomic, Word};
 use super::cell::{LANES, LaneId};
+use super::decline::Decline;
 use super::flight::Generation;
 use crate::index::{Bucket, Probes, Shape};
 use crate::rule::Matcher;
@@ -48,11 +49,23 @@ pub struct Control {
     pub target: Word,
     pub order: Word,
     pub answer: Word,
-    /// A counter for each [`super::Decline`].
-    pub declines: [Word; 32],
+    declines: [Word; 32],
 }
 
 impl Control {
+    #[inline(always)]
+    pub fn count_decline(&self, reason: Decline) {
+        self.declines[wrap::<32>(reason as usize)].add(1);
+    }
+
+    pub fn forget_declines(&self) {
+        self.declines.iter().for_each(|count| count.store(0));
+    }
+
+    pub fn declines(&self, reason: Decline) -> u64 {
+        self.declines[wrap::<32>(reason as usize)].load()
+    }
+
     #[inline(always)]
     pub fn shape(&self, number: usize) -> Option<Shape> {
         let listed = (number as u64) < self.shape_count.load();
@@ -80,6 +93,8 @@ pub mod answer {
     pub const DRAINED: u64 = 2;
     /// No system call is inside it.
     pub const QUIET: u64 = 4;
+    /// It has been closed, or its client has turned it into a listener.
+    pub const ABSENT: u64 = 8;
 }
 
 /// Text in a map's value.
@@ -110,6 +125,15 @@ pub struct Name {
     pub owner: LaneId,
     pub len: u32,
     pub text: Text<32>,
+}
+
+impl Name {
+    /// A text that is too long for a name matches none.
+    pub fn new(owner: LaneId, name: &str) -> Self {
+        let fitting = u32::try_from(name.len()).ok().zip(Text::new(name.as_bytes()));
+        let (len, text) = fitting.unwrap_or((0, Text([0; _])));
+        Self { owner, len, text }
+    }
 }
 
 /// A bucket's rules have the positions from 0 up, without a gap.
@@ -153,20 +177,29 @@ pub struct Identity {
     pub reserved: u32,
 }
 
+/// How far a [`Search`] has come, or why it stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Progress {
+    Probing,
+    InBucket,
+    Finished,
+    Several,
+    RuleTooLong,
+    TooManyRules,
+}
+
 /// A broadcast's search for its recipient.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[repr(C)]
 pub struct Search {
     pub probes: Probes,
-    /// The next rule to look at, while `in_bucket`.
+    /// The next rule of the bucket being searched.
     pub next: RuleKey,
-    pub in_bucket: bool,
-    pub finished: bool,
-    /// A [`super::Decline`] plus one, or 0.
-    pub declined: u8,
-    pub found: bool,
-    pub recipient: LaneId,
     pub candidates: u64,
+    pub recipient: LaneId,
+    pub found: bool,
+    pub progress: Progress,
 }
 
 /// A socket's storage. The router can be preempted, so its scratch space is here and not per CPU; the socket's

@@ -1,0 +1,53 @@
+//! Facts about sockets that no helper gives, read from the kernel's own structures.
+
+use crate::write::Write;
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+use busway_shared::lane::maps::Offsets;
+
+/// Set by the loader. It is read-only data, so that the daemon cannot aim these reads elsewhere.
+#[unsafe(no_mangle)]
+static OFFSETS: Offsets = Offsets {
+    message_socket: 0,
+    message_target: 0,
+    socket_unread: 0,
+    socket_psock: 0,
+    socket_ulp: 0,
+    psock_users: 0,
+};
+
+/// `sk_user_data` keeps flags in its low bits.
+const USER_DATA_FLAGS: usize = 7;
+
+#[inline(always)]
+fn read<T>(base: *const u8, offset: &u32) -> Option<T> {
+    // SAFETY: the helper fails on a bad address, and `T` is a number or a pointer. The offset is read as
+    // volatile because the compiler believes that it is 0.
+    unsafe { bpf_probe_read_kernel(base.wrapping_add(core::ptr::read_volatile(offset) as usize).cast()).ok() }
+}
+
+/// The socket that [`Write::aim`] chose.
+#[inline(always)]
+fn target(write: Write) -> Option<*const u8> {
+    read(write.address(), &OFFSETS.message_target)
+}
+
+/// The bytes that the target has yet to read.
+#[inline(always)]
+pub fn target_unread(write: Write) -> Option<u64> {
+    read::<u32>(target(write)?, &OFFSETS.socket_unread).map(u64::from)
+}
+
+/// Whether no system call is inside the target. Each takes a reference to its psock, beside the map's own.
+#[inline(always)]
+pub fn target_is_quiet(write: Write) -> Option<bool> {
+    let psock = read::<*const u8>(target(write)?, &OFFSETS.socket_psock)?;
+    read::<u32>(psock.map_addr(|address| address & !USER_DATA_FLAGS), &OFFSETS.psock_users)
+        .map(|users| users == 1)
+}
+
+/// Whether the writing socket has no upper-layer protocol. Kernel TLS acts on a verdict in ways of its own.
+#[inline(always)]
+pub fn writer_is_plain(write: Write) -> bool {
+    read(write.address(), &OFFSETS.message_socket).and_then(|socket| read(socket, &OFFSETS.socket_ulp))
+        == Some(0usize)
+}

@@ -1,0 +1,92 @@
+//! The maps, and typed access to them. Their values are declared as plain words, since the kernel checks a
+//! value's BTF and takes few of Rust's types.
+
+use crate::write::Write;
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
+use aya_ebpf::btf_maps::{Array, HashMap, RingBuf, SkStorage, SockMap};
+use aya_ebpf::helpers::generated::bpf_sk_storage_get;
+use aya_ebpf::macros::btf_map;
+use busway_shared::lane::maps::{self, Control, Name, Rule, RuleKey, Storage};
+use busway_shared::lane::{Cell, LANES, LaneId};
+use core::ptr;
+
+const fn words<T>() -> usize {
+    size_of::<T>() / 8
+}
+
+const MAPPED: usize = BPF_F_MMAPABLE as usize;
+const TABLE: usize = (BPF_F_NO_PREALLOC | BPF_F_RDONLY_PROG) as usize;
+
+/// The lane sockets and the sinks. The router is attached to this.
+#[btf_map]
+pub static SOCKETS: SockMap<{ maps::SOCKETS }> = SockMap::new();
+
+/// The daemon's one socket. The injector is attached to this.
+#[btf_map]
+static INJECTOR: SockMap<1> = SockMap::new();
+
+#[btf_map]
+static STORAGE: SkStorage<[u64; words::<Storage>()]> = SkStorage::new();
+
+#[btf_map]
+static CONTROL: Array<[u64; words::<Control>()], 1, MAPPED> = Array::new();
+
+#[btf_map]
+static CELLS: Array<[u64; words::<Cell>()], LANES, MAPPED> = Array::new();
+
+#[btf_map]
+static NAMES: HashMap<u64, [u64; words::<Name>()], { maps::MAX_NAMES }, TABLE> = HashMap::new();
+
+#[btf_map]
+static RULES: HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], { maps::MAX_RULES }, TABLE> =
+    HashMap::new();
+
+/// Wakes the daemon. It then looks at every peer that it waits for, so a full ring loses nothing.
+#[btf_map]
+static DOORBELL: RingBuf<u64, { 64 * 1024 }> = RingBuf::new();
+
+#[inline(always)]
+pub fn control() -> Option<&'static Control> {
+    // SAFETY: the value has the type's size, any bits are valid, and an array's values never move.
+    CONTROL.get_ptr(0).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn cell(lane: LaneId) -> Option<&'static Cell> {
+    // SAFETY: as for `control`.
+    CELLS.get_ptr(lane.0).map(|value| unsafe { &*value.cast() })
+}
+
+/// The daemon may replace an entry while it is read. The generation then tells.
+#[inline(always)]
+pub fn name(hash: u64) -> Option<&'static Name> {
+    // SAFETY: the value has the type's size, any bits are valid, and its memory outlives this run.
+    NAMES.get_ptr(hash).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn rule(key: &RuleKey) -> Option<&'static Rule> {
+    // SAFETY: the key is plain words; the value is as for `name`.
+    unsafe {
+        RULES.get_ptr(&*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>()).map(|value| &*value.cast())
+    }
+}
+
+/// The storage of the socket that is being written to.
+///
+/// # Safety
+///
+/// Call it once in a run.
+#[inline(always)]
+pub unsafe fn storage(write: Write) -> Option<&'static mut Storage> {
+    let map = ptr::from_ref(&STORAGE).cast_mut().cast();
+    // SAFETY: the socket is locked while the program runs, and the daemon wrote a valid value. Aya's own
+    // accessor takes only another kind of program's context.
+    unsafe { bpf_sk_storage_get(map, write.socket().cast(), ptr::null_mut(), 0).cast::<Storage>().as_mut() }
+}
+
+#[inline(always)]
+pub fn wake_daemon() {
+    // A full ring has woken it already.
+    let _ = DOORBELL.output(0, 0);
+}

@@ -1,0 +1,135 @@
+//! The router: carries a message from its sender's write into its recipient's socket, or declines.
+//!
+//! It trusts nothing that the client wrote. Identity is in the socket's storage, and a trailer counts only if
+//! it bears the nonce that the router put there.
+
+use crate::resolve;
+use crate::write::Write;
+use crate::{kernel, maps};
+use busway_shared::frame::{FIXED_LEN, field, flag, kind};
+use busway_shared::lane::maps::{Control, Identity, Storage};
+use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, NAME_WORDS, Ticket};
+use busway_shared::source::Words;
+use busway_shared::validate::{Fault, Summary};
+use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
+
+/// Where the nonce is in a trailer.
+const NONCE: usize = 8;
+
+enum Outcome {
+    /// Redirect this many bytes to the socket aimed at.
+    Deliver(u32),
+    Done,
+}
+
+#[inline(always)]
+pub fn run(write: Write) -> u32 {
+    let Some(control) = maps::control() else { return write.discard() };
+    match route(write, control) {
+        Ok(Outcome::Deliver(len)) => return write.deliver(len),
+        Ok(Outcome::Done) => {}
+        Err(reason) => control.count_decline(reason),
+    }
+    write.discard()
+}
+
+#[inline(always)]
+fn route(write: Write, control: &'static Control) -> Result<Outcome, Decline> {
+    // SAFETY: this is the run's only call.
+    let storage = unsafe { maps::storage(write) }.ok_or(Decline::Socket)?;
+    let sender = maps::cell(storage.identity.lane).ok_or(Decline::Socket)?;
+    let size = write.size() as usize;
+    if size == TRAILER_LEN {
+        return finish(write, &storage.identity, sender);
+    }
+    Decline::Frame.unless((FIXED_LEN + TRAILER_LEN..=MAX_WRITE).contains(&size))?;
+    Decline::Frame.unless((size - TRAILER_LEN) as u64 <= control.max_message.load())?;
+    Decline::Socket.unless(kernel::writer_is_plain(write))?;
+    Decline::Memory.unless(write.pull())?;
+    forward(write, size - TRAILER_LEN, control, storage, sender)
+}
+
+/// The run on the trailer proves that the message before it was delivered.
+#[inline(always)]
+fn finish(write: Write, identity: &Identity, sender: &Cell) -> Result<Outcome, Decline> {
+    Decline::Frame.unless(write.word(NONCE) == identity.nonce)?;
+    let flight = sender.flight().ok_or(Decline::Frame)?;
+    let recipient = maps::cell(flight.recipient()).ok_or(Decline::Frame)?;
+    if flight.arrive(sender, recipient) {
+        maps::wake_daemon();
+    }
+    Ok(Outcome::Done)
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "the length is below 32 kB")]
+fn forward(
+    write: Write,
+    len: usize,
+    control: &'static Control,
+    Storage { identity, matcher, search, validator }: &mut Storage,
+    sender: &Cell,
+) -> Result<Outcome, Decline> {
+    let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
+    let summary = validator.check_in(write, len, control.seed.load()).map_err(|fault| match fault {
+        Fault::Budget => Decline::Budget,
+        Fault::Length => Decline::Frame,
+        _ => Decline::Invalid,
+    })?;
+    Decline::UnknownField.unless(!summary.has_unknown_fields)?;
+    Decline::Descriptors.unless(summary.unix_fds == 0)?;
+    Decline::Sender.unless(names_its_sender(write, summary, sender))?;
+    let (duty, serial) = duty(summary)?;
+
+    let lane = if summary.has(field::DESTINATION) {
+        let lane = resolve::destination(write, summary, matcher)?;
+        Decline::ToSelf.unless(lane != identity.lane)?;
+        lane
+    } else {
+        Decline::Unusual.unless(summary.kind == kind::SIGNAL)?;
+        let Some(lane) = resolve::subscriber(write, summary, identity, control, search, matcher)? else {
+            ticket.drop_signal(sender, &control.generation)?;
+            write.pop(len as u32);
+            return Ok(Outcome::Done);
+        };
+        lane
+    };
+
+    let recipient = maps::cell(lane).ok_or(Decline::Destination)?;
+    Decline::Socket.unless(write.aim(lane))?;
+    let departure = Departure {
+        ticket,
+        sender: (identity.lane, sender),
+        recipient: (lane, recipient),
+        duty,
+        serial,
+        len: len as u32,
+    };
+    departure.depart(&control.generation, || kernel::target_unread(write), maps::wake_daemon)?;
+    write.set_word(len + NONCE, identity.nonce);
+    Ok(Outcome::Deliver(len as u32))
+}
+
+#[inline(always)]
+fn names_its_sender(write: Write, summary: &Summary, sender: &Cell) -> bool {
+    let Some(name) = summary.field(field::SENDER) else { return false };
+    // A field begins at a multiple of eight and so does its text. After the NUL, validation has seen zero
+    // padding up to the next multiple, as in the cell.
+    let same = |number: usize| {
+        number * 8 > name.size() || write.word(name.start() + number * 8) == sender.name[number].load()
+    };
+    const { assert!(NAME_WORDS == 3) };
+    name.size() < NAME_WORDS * 8 && same(0) && same(1) && same(2)
+}
+
+/// What the message does to the reply slot of which serial.
+#[inline(always)]
+fn duty(summary: &Summary) -> Result<(Duty, u32), Decline> {
+    match summary.kind {
+        kind::RETURN | kind::ERROR => Ok((Duty::Reply, summary.reply_serial)),
+        _ if summary.reply_serial != 0 => Err(Decline::Unusual),
+        kind::CALL if summary.flags & flag::NO_REPLY_EXPECTED == 0 => Ok((Duty::Call, summary.serial)),
+        kind::CALL | kind::SIGNAL => Ok((Duty::None, 0)),
+        _ => Err(Decline::Unusual),
+    }
+}

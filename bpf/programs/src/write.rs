@@ -1,0 +1,176 @@
+//! One write to a socket, as an `sk_msg` program sees it, and the only two ways to end a run.
+//!
+//! A run always ends in a redirect of an exact number of bytes. On Linux 6.1 and 6.12 a bare pass sends the
+//! bytes to the previous target, a drop breaks the socket, and a count that is too high lets the next write skip
+//! the program.
+
+use crate::maps::SOCKETS;
+use aya_ebpf::bindings::{BPF_F_INGRESS, bpf_sock, sk_action, sk_msg_md};
+use aya_ebpf::helpers::generated::{
+    bpf_get_smp_processor_id, bpf_loop, bpf_msg_apply_bytes, bpf_msg_pop_data, bpf_msg_pull_data,
+};
+use aya_ebpf::programs::SkMsgContext;
+use busway_shared::lane::maps::SINKS;
+use busway_shared::lane::{LANES, LaneId};
+use busway_shared::source::{Source, Words};
+use busway_shared::wire::MAX_WRITE;
+use core::arch::asm;
+
+/// The steps that one loop may take, some 30 µs of them. The daemon is quicker at what needs more.
+const BUDGET: u32 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Write(*mut sk_msg_md);
+
+impl Write {
+    #[inline(always)]
+    pub fn new(context: &SkMsgContext) -> Self {
+        Self(context.msg)
+    }
+
+    /// The kernel's `struct sk_msg`.
+    #[inline(always)]
+    pub fn address(self) -> *const u8 {
+        self.0.cast()
+    }
+
+    /// The bytes that are left of the write.
+    #[inline(always)]
+    pub fn size(self) -> u32 {
+        // SAFETY: the context is valid throughout the run.
+        unsafe { (&raw const (*self.0).size).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> *mut bpf_sock {
+        // SAFETY: the context is valid throughout the run.
+        unsafe { (*self.0).__bindgen_anon_3.sk }
+    }
+
+    /// Makes the write one piece of the kernel's own memory. Until then only its beginning can be read, and
+    /// pages from `splice` could change after validation.
+    #[inline(always)]
+    pub fn pull(self) -> bool {
+        // SAFETY: no pointer into the message is kept across this.
+        unsafe { bpf_msg_pull_data(self.0, 0, self.size(), 0) == 0 }
+    }
+
+    /// Removes the first bytes. The sender is told that they were written.
+    #[inline(always)]
+    pub fn pop(self, count: u32) {
+        // SAFETY: no pointer into the message is kept across this. It allocates nothing and so cannot fail.
+        unsafe { bpf_msg_pop_data(self.0, 0, count, 0) };
+    }
+
+    /// Overwrites a word that is inside the write, after [`Self::pull`].
+    #[inline(always)]
+    pub fn set_word(self, offset: usize, value: u64) {
+        // SAFETY: as for `word`.
+        unsafe {
+            asm!(
+                "{at} &= {mask}",
+                "{end} = *(u64 *)({context} + 0)",
+                "{at} += {end}",
+                "{end} = *(u64 *)({context} + 8)",
+                "{at} += 8",
+                "if {at} > {end} goto +1",
+                "*(u64 *)({at} - 8) = {value}",
+                context = in(reg) self.0,
+                at = inout(reg) offset => _,
+                end = out(reg) _,
+                value = in(reg) value,
+                mask = const MAX_WRITE - 1,
+                options(nostack),
+            );
+        }
+    }
+
+    /// Makes a lane socket the target. A later choice overrides it. Fails if the socket has left the map, or
+    /// its client has turned it into a listener.
+    #[inline(always)]
+    pub fn aim(self, lane: LaneId) -> bool {
+        self.redirect(lane.0, BPF_F_INGRESS.into()) == sk_action::SK_PASS
+    }
+
+    /// Ends the run by delivering `count` bytes to the socket of [`Self::aim`]. The program runs again on the rest.
+    #[inline(always)]
+    pub fn deliver(self, count: u32) -> u32 {
+        self.apply(count);
+        sk_action::SK_PASS
+    }
+
+    /// Ends the run and the system call, which returns the count of what was delivered or popped, or else EPIPE.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "small constants")]
+    pub fn discard(self) -> u32 {
+        self.apply(self.size());
+        // SAFETY: the helper has no preconditions.
+        let cpu = unsafe { bpf_get_smp_processor_id() };
+        // The sinks are gone only once the daemon is, and a drop is then all that is left.
+        self.redirect(LANES as u32 + cpu % SINKS as u32, 0)
+    }
+
+    #[inline(always)]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the helper returns a verdict"
+    )]
+    fn redirect(self, index: u32, flags: u64) -> u32 {
+        SOCKETS.redirect_msg(&SkMsgContext::new(self.0), index, flags) as u32
+    }
+
+    #[inline(always)]
+    fn apply(self, count: u32) {
+        // SAFETY: the context is valid throughout the run.
+        unsafe { bpf_msg_apply_bytes(self.0, count) };
+    }
+}
+
+/// The trailer follows the message, so a word that begins inside the message can always be read.
+impl Words for Write {
+    #[inline(always)]
+    fn word(self, offset: usize) -> u64 {
+        let word;
+        // SAFETY: the load is checked against the end of the data. It is assembly because the verifier wants
+        // exactly this order (mask, add, compare), and the compiler would load a misaligned word byte by byte.
+        unsafe {
+            asm!(
+                "{at} &= {mask}",
+                "{word} = *(u64 *)({context} + 0)",
+                "{at} += {word}",
+                "{word} = *(u64 *)({context} + 8)",
+                "{at} += 8",
+                "if {at} <= {word} goto +2",
+                "{word} = 0",
+                "goto +1",
+                "{word} = *(u64 *)({at} - 8)",
+                context = in(reg) self.0,
+                at = inout(reg) offset => _,
+                word = out(reg) word,
+                mask = const MAX_WRITE - 1,
+                options(nostack, readonly),
+            );
+        }
+        word
+    }
+}
+
+impl Source for Write {
+    #[inline(always)]
+    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
+        run_loop(&mut (state, step));
+    }
+}
+
+#[inline(always)]
+fn run_loop<T, F: Fn(&mut T) -> bool>(task: &mut (&mut T, F)) {
+    extern "C" fn callback<T, F: Fn(&mut T) -> bool>(_: u64, (state, step): &mut (&mut T, F)) -> u64 {
+        let mut stop = u64::from(!step(state));
+        // SAFETY: it only masks a register. The verifier must see that the result is 0 or 1.
+        unsafe { asm!("{0} &= 1", inout(reg) stop, options(nostack, nomem)) };
+        stop
+    }
+    // SAFETY: the callback takes exactly this context, which outlives the loop.
+    unsafe { bpf_loop(BUDGET, callback::<T, F> as *mut _, core::ptr::from_mut(task).cast(), 0) };
+}

@@ -1,0 +1,138 @@
+//! The daemon's view of the loaded programs: their maps, typed, and the injector.
+
+use crate::Handles;
+use crate::sys::{Mapping, Plain};
+use aya::maps::{HashMap, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
+use busway_shared::lane::maps::{Control, Identity, Name, NewStorage, Order, Rule, RuleKey, answer};
+use busway_shared::lane::{Atomic, Cell, LANES, LaneId};
+use rustix::net::{SendAncillaryBuffer, SendFlags};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+/// What the injector found out about a lane's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probed {
+    /// It has been closed, or turned into a listener.
+    Absent,
+    Present {
+        /// It has nothing to read.
+        drained: bool,
+        /// No system call was inside it.
+        quiet: bool,
+    },
+    /// The kernel had no memory for the question.
+    Unknown,
+}
+
+pub struct Kernel {
+    control: Mapping<Control, 1>,
+    cells: Mapping<Cell, LANES>,
+    sockets: SockMap<MapData>,
+    storage: SkStorage<MapData, Plain<NewStorage>>,
+    names: HashMap<MapData, u64, Plain<Name>>,
+    rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
+    doorbell: RingBuf<MapData>,
+    injector: OwnedFd,
+    /// The sinks and the like, which need only stay open.
+    _kept: Vec<OwnedFd>,
+}
+
+impl Kernel {
+    pub fn open(Handles(handles): Handles) -> io::Result<Self> {
+        let mut handles = handles.into_iter();
+        let mut next = || handles.next().ok_or_else(|| io::Error::other("too few descriptors for the maps"));
+        Ok(Self {
+            control: Mapping::new(next()?.as_fd())?,
+            cells: Mapping::new(next()?.as_fd())?,
+            sockets: typed(next()?)?,
+            storage: typed(next()?)?,
+            names: typed(next()?)?,
+            rules: typed(next()?)?,
+            doorbell: typed(next()?)?,
+            injector: next()?,
+            _kept: handles.collect(),
+        })
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control[0]
+    }
+
+    /// # Panics
+    ///
+    /// If the lane is not below [`LANES`].
+    pub fn cell(&self, lane: LaneId) -> &Cell {
+        &self.cells[lane.0 as usize]
+    }
+
+    /// Puts a socket on a lane, under the router.
+    pub fn attach(&mut self, socket: BorrowedFd<'_>, identity: Identity) -> io::Result<()> {
+        self.storage.insert(&socket, Plain(NewStorage::new(identity)), 0).map_err(system_error)?;
+        self.sockets.set(identity.lane.0, &socket, 0).map_err(system_error)
+    }
+
+    /// Takes a lane's socket out of the map, which destroys what it has not read.
+    pub fn detach(&mut self, lane: LaneId) {
+        // It fails only if the socket has been closed, and so has left by itself.
+        let _ = self.sockets.clear_index(&lane.0);
+    }
+
+    pub fn insert_name(&mut self, hash: u64, name: Name) -> io::Result<()> {
+        self.names.insert(hash, Plain(name), 0).map_err(system_error)
+    }
+
+    pub fn remove_name(&mut self, hash: u64) {
+        // It fails only if there is no such name.
+        let _ = self.names.remove(&hash);
+    }
+
+    pub fn insert_rule(&mut self, key: RuleKey, rule: Rule) -> io::Result<()> {
+        self.rules.insert(Plain(key), Plain(rule), 0).map_err(system_error)
+    }
+
+    pub fn remove_rule(&mut self, key: RuleKey) {
+        // It fails only if there is no such rule.
+        let _ = self.rules.remove(&Plain(key));
+    }
+
+    /// Appends at most 32 kB to a lane's queue, and returns how many bytes went. None go if its window is full,
+    /// the kernel is out of memory or the socket is no longer one to write to.
+    pub fn inject(&self, lane: LaneId, order: Order, bytes: &[IoSlice<'_>]) -> usize {
+        let control = self.control();
+        control.target.store(lane.0.into());
+        control.order.store(order as u64);
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        rustix::net::sendmsg(&self.injector, bytes, &mut SendAncillaryBuffer::default(), flags).unwrap_or(0)
+    }
+
+    pub fn probe(&self, lane: LaneId) -> Probed {
+        self.control().answer.store(0);
+        self.inject(lane, Order::Probe, &[IoSlice::new(b"?")]);
+        match self.control().answer.load() {
+            0 => Probed::Unknown,
+            answer::ABSENT => Probed::Absent,
+            bits => Probed::Present { drained: bits & answer::DRAINED != 0, quiet: bits & answer::QUIET != 0 },
+        }
+    }
+
+    /// Readable when the last mark has left a held peer.
+    pub fn doorbell(&self) -> RawFd {
+        self.doorbell.as_raw_fd()
+    }
+
+    pub fn silence_doorbell(&mut self) {
+        while self.doorbell.next().is_some() {}
+    }
+}
+
+fn typed<T: TryFrom<Map, Error = MapError>>(map: OwnedFd) -> io::Result<T> {
+    MapData::from_fd(map).and_then(Map::from_map_data).and_then(T::try_from).map_err(system_error)
+}
+
+/// Aya's own text names the system call but not its error.
+fn system_error(error: MapError) -> io::Error {
+    match error {
+        MapError::SyscallError(error) => error.io_error,
+        other => io::Error::other(other),
+    }
+}
