@@ -1,1 +1,29 @@
-//! The D-Bus message bus as a state machine.
+//! A D-Bus message bus as a state machine, with no I/O, no clock and no `async`.
+//!
+//! The program around a [`Bus`] tells it of connections, whole messages and disconnections. The bus answers
+//! through that program's [`Host`]: messages to send, and changes for the kernel's router to mirror. Where the
+//! D-Bus specification is silent, it behaves as dbus-daemon 1.14 does.
+
+#![forbid(unsafe_code)]
+
+mod bus;
+mod driver;
+mod error;
+mod host;
+mod index;
+mod marshal;
+mod matches;
+mod message;
+mod name;
+mod peer;
+mod reply;
+mod route;
+mod rule;
+mod settings;
+
+pub use bus::Bus;
+pub use error::Violation;
+pub use host::{Backlog, Change, Host, Outgoing, Status};
+pub use index::DRIVER_SENDER;
+pub use peer::{Credentials, PeerId};
+pub use settings::{Limits, Settings};

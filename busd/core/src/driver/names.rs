@@ -1,0 +1,110 @@
+//! The methods and signals of `org.freedesktop.DBus` that concern names.
+//!
+//! Every change of owner goes through [`Bus::announce`], which keeps the match rules and the host in step.
+
+use busway_shared::validate::Syntax;
+
+use super::{Call, NAME};
+use crate::error::Error;
+use crate::marshal::{Value, Writer};
+use crate::name::{Flags, Transfer};
+use crate::{Bus, Change, Host, PeerId};
+
+pub(super) fn hello(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let name = bus.peers.give_name(call.from, &bus.settings.limits)?;
+    call.host.publish(Change::Named { peer: call.from, name: &name });
+    Ok(Writer::of(Value::Str(&name)))
+}
+
+pub(super) fn request(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let (name, flags) = (call.arguments.string(), Flags(call.arguments.u32()));
+    let caller = || bus.unique_name(call.from).unwrap_or_default().into();
+    let limit = bus.settings.limits.max_names_per_connection;
+    match name {
+        _ if !Syntax::BusName.accepts(name.as_bytes()) => return Err(Error::RequestInvalid(name.into())),
+        _ if name.starts_with(':') => return Err(Error::RequestUnique(name.into())),
+        NAME => return Err(Error::RequestDriver(caller())),
+        _ if bus.names.count(call.from) >= limit => return Err(Error::TooManyNames(caller(), limit)),
+        _ => {}
+    }
+    let (answer, transfer) = bus.names.request(name, call.from, flags);
+    bus.announce(name, transfer, call.host);
+    Ok(Writer::of(Value::U32(answer as u32)))
+}
+
+pub(super) fn release(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let name = call.arguments.string();
+    match name {
+        _ if !Syntax::BusName.accepts(name.as_bytes()) => return Err(Error::ReleaseInvalid(name.into())),
+        _ if name.starts_with(':') => return Err(Error::ReleaseUnique(name.into())),
+        NAME => return Err(Error::ReleaseDriver),
+        _ => {}
+    }
+    let (answer, transfer) = bus.names.release(name, call.from);
+    bus.announce(name, transfer, call.host);
+    Ok(Writer::of(Value::U32(answer as u32)))
+}
+
+pub(super) fn has_owner(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let name = call.arguments.string();
+    Ok(Writer::of(Value::Bool(name == NAME || bus.names.owner(name).is_some())))
+}
+
+pub(super) fn list(bus: &mut Bus, _: &mut Call<'_>) -> Result<Writer, Error> {
+    let mut body = Writer::default();
+    body.array(4, [NAME].into_iter().chain(bus.names.all()), Writer::string);
+    Ok(body)
+}
+
+pub(super) fn owner(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let name = call.arguments.string();
+    let owner =
+        if name == NAME { Some(NAME) } else { bus.names.owner(name).and_then(|peer| bus.unique_name(peer)) };
+    Ok(Writer::of(Value::Str(owner.ok_or_else(|| Error::NoOwner("owner", name.into()))?)))
+}
+
+pub(super) fn queued_owners(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let name = call.arguments.string();
+    if name == NAME {
+        return Ok(Writer::of(Value::Strs(&[NAME])));
+    }
+    let queue = bus.names.queue(name).ok_or_else(|| Error::NoOwner("owners", name.into()))?;
+    let mut body = Writer::default();
+    body.array(4, queue.filter_map(|peer| bus.unique_name(peer)), Writer::string);
+    Ok(body)
+}
+
+impl Bus {
+    /// Makes a peer that has just said Hello the owner of its unique name.
+    pub(super) fn own_unique_name(&mut self, peer: PeerId, host: &mut dyn Host) {
+        let Some(name) = self.peers.name(peer).cloned() else { return };
+        let (_, transfer) = self.names.request(&name, peer, Flags::default());
+        self.announce(&name, transfer, host);
+    }
+
+    /// Takes all its names from a peer that is leaving.
+    pub(crate) fn release_names(&mut self, peer: PeerId, host: &mut dyn Host) {
+        for name in self.names.claimed_by(peer) {
+            let (_, transfer) = self.names.release(&name, peer);
+            self.announce(&name, transfer, host);
+        }
+    }
+
+    fn announce(&mut self, name: &str, transfer: Option<Transfer>, host: &mut dyn Host) {
+        let Some(transfer) = transfer else { return };
+        host.publish(Change::Owner { name, owner: transfer.new });
+        self.matches.owner_changed(name, transfer.new, host);
+
+        let [old, new] = [transfer.old, transfer.new].map(|peer| self.peers.name(peer?).cloned());
+        if let Some(peer) = transfer.old {
+            self.send_signal(peer, "NameLost", name, host);
+        }
+        self.broadcast_owner_changed(
+            [name, old.as_deref().unwrap_or(""), new.as_deref().unwrap_or("")],
+            host,
+        );
+        if let Some(peer) = transfer.new {
+            self.send_signal(peer, "NameAcquired", name, host);
+        }
+    }
+}

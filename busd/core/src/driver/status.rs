@@ -1,0 +1,30 @@
+//! `org.busway.Bus1`: whether the bus is accelerated, and what each lane has carried.
+
+use super::{Call, Interface, method};
+use crate::Bus;
+use crate::error::Error;
+use crate::marshal::{Value, Writer};
+
+pub(super) const INTERFACE: Interface = Interface {
+    name: "org.busway.Bus1",
+    any_path: false,
+    optional: true,
+    methods: &[method("GetStatus", &[], "a{sv}", status)],
+    signals: &[],
+    properties: &[],
+};
+
+fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let status = call.host.status();
+    // The cause may quote the kernel, and a NUL in a string would make the reply invalid.
+    let cause = status.cause.map(|cause| cause.replace('\0', " "));
+    Ok(Writer::dictionary([
+        ("Accelerated", Some(Value::Bool(cause.is_none()))),
+        ("Cause", cause.as_deref().map(Value::Str)),
+        ("KernelMessages", Some(Value::U64(status.kernel_messages))),
+        ("DaemonMessages", Some(Value::U64(status.daemon_messages))),
+        ("Declines", Some(Value::Counts(&status.declines))),
+        ("Peers", Some(Value::U32(bus.peers.named().try_into().unwrap_or(u32::MAX)))),
+        ("InlinePeers", Some(Value::U32(status.inline_peers))),
+    ]))
+}

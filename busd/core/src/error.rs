@@ -1,0 +1,212 @@
+//! What can go wrong with a message: an [`Error`] is answered, a [`Violation`] ends the connection.
+//!
+//! Errors get their D-Bus names here and nowhere else. Their texts begin as dbus-daemon's do, since programs
+//! show them and people search for them.
+
+use std::fmt;
+
+use busway_shared::validate::Fault;
+
+use crate::rule::Malformed;
+
+/// Text from a client, cut short so that an error that quotes it stays small.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Quote(Box<str>);
+
+impl From<&str> for Quote {
+    fn from(text: &str) -> Self {
+        const MAX_LEN: usize = 1024;
+        let start = text.get(..text.floor_char_boundary(MAX_LEN)).unwrap_or_default();
+        Self(if start.len() < text.len() { format!("{start}...").into() } else { start.into() })
+    }
+}
+
+impl fmt::Display for Quote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Why the bus did not do what a valid message asked.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("Client tried to send a message other than Hello without being registered")]
+    NoHello,
+    #[error("Already handled an Hello message")]
+    SecondHello,
+    #[error("Message bus will not accept messages of unknown type\n")]
+    UnknownType,
+    #[error("The name {0} was not provided by any .service files")]
+    NotActivatable(Quote),
+    #[error("Name \"{0}\" does not exist")]
+    NoDestination(Quote),
+    #[error("Rejected send message: its destination is not waiting for a reply to serial {0}")]
+    UnrequestedReply(u32),
+    #[error("Message has the same reply serial as a currently-outstanding existing method call")]
+    DuplicateSerial,
+    #[error("Tried to send message with Unix file descriptors to a client that doesn't support that.")]
+    DescriptorsUnsupported,
+    #[error("Message recipient disconnected from message bus without replying")]
+    CalleeLeft,
+
+    #[error("The maximum number of active connections has been reached (max_completed_connections={0})")]
+    TooManyPeers(usize),
+    #[error(
+        "The maximum number of active connections for UID {0} has been reached (max_connections_per_user={1})"
+    )]
+    TooManyPeersOfUser(u32, usize),
+    #[error(
+        "Connection \"{0}\" is not allowed to own more services (increase limits in configuration file if \
+         required; max_names_per_connection={1})"
+    )]
+    TooManyNames(Quote, usize),
+    #[error(
+        "Connection \"{0}\" is not allowed to add more match rules (increase limits in configuration file if \
+         required; max_match_rules_per_connection={1})"
+    )]
+    TooManyRules(Quote, usize),
+    #[error(
+        "The maximum number of pending replies per connection has been reached (max_replies_per_connection={0})"
+    )]
+    TooManyCalls(usize),
+    #[error("Rejected: destination has a full message queue ({0}={1})")]
+    QueueFull(&'static str, usize),
+    #[error("Rejected: with its SENDER field the message would be longer than D-Bus allows")]
+    MessageTooLong,
+    #[error("The reply would be longer than D-Bus allows")]
+    ReplyTooLong,
+    #[error("Match rule text is {0} bytes, maximum is {1}")]
+    RuleTooLong(usize, usize),
+
+    #[error("org.freedesktop.DBus does not understand message {0}")]
+    UnknownInterface(Quote),
+    #[error("org.freedesktop.DBus does not understand message {0}")]
+    UnknownMethod(Quote),
+    #[error("Unknown method invoked on org.freedesktop.DBus.Peer interface")]
+    UnknownPeerMethod,
+    #[error(
+        "Method \"{member}\" with signature \"{signature}\" on interface \"{interface}\" doesn't exist\n"
+    )]
+    UnaddressedCall { member: Quote, signature: Quote, interface: Quote },
+    #[error("Call to {method} has wrong args ({found}, expected {expected})\n")]
+    WrongSignature { method: &'static str, found: Quote, expected: String },
+    #[error("Method '{0}' is only available at the canonical object path '/org/freedesktop/DBus'")]
+    WrongPath(&'static str),
+    #[error("rejected attempt to call {0} by a user who is neither root nor the bus's own")]
+    Unprivileged(&'static str),
+
+    #[error("Requested bus name \"{0}\" is not valid")]
+    RequestInvalid(Quote),
+    #[error("Cannot acquire a service starting with ':' such as \"{0}\"")]
+    RequestUnique(Quote),
+    #[error(
+        "Connection \"{0}\" is not allowed to own the service \"org.freedesktop.DBus\" because it is reserved \
+         for D-Bus' use only"
+    )]
+    RequestDriver(Quote),
+    #[error("Given bus name \"{0}\" is not valid")]
+    ReleaseInvalid(Quote),
+    #[error("Cannot release a service starting with ':' such as \"{0}\"")]
+    ReleaseUnique(Quote),
+    #[error("Cannot release the org.freedesktop.DBus service because it is owned by the bus")]
+    ReleaseDriver,
+    #[error("Could not get {0} of name '{1}': no such name")]
+    NoOwner(&'static str, Quote),
+
+    #[error("Could not determine PID for '{0}'")]
+    NoProcessId(Quote),
+    #[error("Could not determine security context for '{0}'")]
+    NoSecurityContext(Quote),
+    #[error("Could not determine audit session data for '{0}'")]
+    NoAuditData(Quote),
+    #[error("This machine had no id when the bus started: create /etc/machine-id and restart the bus")]
+    NoMachineId,
+
+    #[error(transparent)]
+    MalformedRule(#[from] Malformed),
+    #[error("The given match rule wasn't found and can't be removed")]
+    NoSuchRule,
+
+    #[error("Interface \"{0}\" not found")]
+    NoSuchInterface(Quote),
+    #[error("Property \"{0}.{1}\" not found")]
+    NoSuchProperty(&'static str, Quote),
+    #[error("Property '{0}.{1}' cannot be set")]
+    ReadOnlyProperty(&'static str, &'static str),
+}
+
+const LIMITS_EXCEEDED: &str = "org.freedesktop.DBus.Error.LimitsExceeded";
+
+impl Error {
+    /// The D-Bus error name.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::NoHello
+            | Self::UnknownType
+            | Self::UnrequestedReply(_)
+            | Self::DuplicateSerial
+            | Self::WrongPath(_)
+            | Self::Unprivileged(_) => "org.freedesktop.DBus.Error.AccessDenied",
+            Self::TooManyPeers(_)
+            | Self::TooManyPeersOfUser(..)
+            | Self::TooManyNames(..)
+            | Self::TooManyRules(..)
+            | Self::TooManyCalls(_)
+            | Self::QueueFull(..)
+            | Self::MessageTooLong
+            | Self::ReplyTooLong
+            | Self::RuleTooLong(..) => LIMITS_EXCEEDED,
+            Self::WrongSignature { .. }
+            | Self::RequestInvalid(_)
+            | Self::RequestUnique(_)
+            | Self::RequestDriver(_)
+            | Self::ReleaseInvalid(_)
+            | Self::ReleaseUnique(_)
+            | Self::ReleaseDriver => "org.freedesktop.DBus.Error.InvalidArgs",
+            Self::UnknownMethod(_) | Self::UnknownPeerMethod | Self::UnaddressedCall { .. } => {
+                "org.freedesktop.DBus.Error.UnknownMethod"
+            }
+            Self::UnknownInterface(_) | Self::NoSuchInterface(_) => {
+                "org.freedesktop.DBus.Error.UnknownInterface"
+            }
+            Self::NoDestination(_) | Self::NoOwner(..) => "org.freedesktop.DBus.Error.NameHasNoOwner",
+            Self::SecondHello => "org.freedesktop.DBus.Error.Failed",
+            Self::NotActivatable(_) => "org.freedesktop.DBus.Error.ServiceUnknown",
+            Self::DescriptorsUnsupported => "org.freedesktop.DBus.Error.NotSupported",
+            Self::CalleeLeft => "org.freedesktop.DBus.Error.NoReply",
+            Self::NoProcessId(_) => "org.freedesktop.DBus.Error.UnixProcessIdUnknown",
+            Self::NoSecurityContext(_) => "org.freedesktop.DBus.Error.SELinuxSecurityContextUnknown",
+            Self::NoAuditData(_) => "org.freedesktop.DBus.Error.AdtAuditDataUnknown",
+            Self::NoMachineId => "org.freedesktop.DBus.Error.FileNotFound",
+            Self::MalformedRule(_) => "org.freedesktop.DBus.Error.MatchRuleInvalid",
+            Self::NoSuchRule => "org.freedesktop.DBus.Error.MatchRuleNotFound",
+            Self::NoSuchProperty(..) => "org.freedesktop.DBus.Error.UnknownProperty",
+            Self::ReadOnlyProperty(..) => "org.freedesktop.DBus.Error.PropertyReadOnly",
+        }
+    }
+
+    /// Whether the administrator should hear of it. No such error quotes text that a client chose.
+    pub fn is_limit(&self) -> bool {
+        self.name() == LIMITS_EXCEEDED
+    }
+}
+
+/// Why a peer must be disconnected. Nobody has seen any of its message, and the text quotes none of it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Violation {
+    #[error("it sent an invalid message: {0}")]
+    Invalid(Fault),
+    #[error("it sent a message to other peers before it said Hello")]
+    NoHello,
+    #[error("it sent a message with {0} descriptors, more than one write to a socket can carry")]
+    TooManyDescriptors(usize),
+    #[error("it sent a message that declares {declared} descriptors, but only {received} came with it")]
+    MissingDescriptors { declared: usize, received: usize },
+    #[error("it sent descriptors without NEGOTIATE_UNIX_FD")]
+    DescriptorsNotNegotiated,
+    #[error("its queue is full, and it keeps making calls without reading the answers")]
+    UnreadAnswers,
+    #[error("it is not connected to the bus")]
+    NotConnected,
+}

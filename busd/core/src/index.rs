@@ -1,0 +1,131 @@
+//! The buckets of match rules, of which the kernel has a copy.
+//!
+//! A bucket's rules have the positions from 0 up, without a gap, and an empty bucket does not exist. A shape is
+//! in use while a rule of that shape is in a bucket. The host hears of every change to either.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as MapEntry;
+
+use busway_shared::index::{Bucket, Probes, Shape};
+use busway_shared::rule::Matcher;
+use slab::Slab;
+
+use crate::marshal::wire_len;
+use crate::message::Message;
+use crate::rule::Rule;
+use crate::{Change, Host, PeerId};
+
+/// The `sender` of the buckets whose rules ask for the driver's signals. No peer has this number.
+pub const DRIVER_SENDER: u64 = u64::MAX;
+
+pub(crate) type RuleId = usize;
+
+/// One peer's rule.
+pub(crate) struct Subscription {
+    pub peer: PeerId,
+    pub rule: Rule,
+    /// How many times the peer has added it.
+    pub count: usize,
+    /// Its bucket's `sender` and its position there, while it is filed.
+    place: Option<(u64, usize)>,
+}
+
+impl Subscription {
+    fn publish(&self, bucket: Bucket, position: usize, host: &mut dyn Host) {
+        let rule = Some((self.peer, &*self.rule.conditions));
+        host.publish(Change::Rule { bucket, position: wire_len(position), rule });
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Index {
+    subscriptions: Slab<Subscription>,
+    buckets: HashMap<Bucket, Vec<RuleId>>,
+    shapes: Vec<Shape>,
+    rules_by_shape: HashMap<Shape, usize>,
+}
+
+impl Index {
+    /// Stores a rule, in no bucket yet.
+    pub fn insert(&mut self, peer: PeerId, rule: Rule) -> RuleId {
+        self.subscriptions.insert(Subscription { peer, rule, count: 1, place: None })
+    }
+
+    pub fn remove(&mut self, id: RuleId, host: &mut dyn Host) -> Option<Subscription> {
+        self.unfile(id, host);
+        self.subscriptions.try_remove(id)
+    }
+
+    pub fn get(&self, id: RuleId) -> Option<&Subscription> {
+        self.subscriptions.get(id)
+    }
+
+    pub fn get_mut(&mut self, id: RuleId) -> Option<&mut Subscription> {
+        self.subscriptions.get_mut(id)
+    }
+
+    /// Moves a rule to the bucket for `sender`, or to none. A rule that no broadcast can match stays in none.
+    pub fn file(&mut self, id: RuleId, sender: Option<u64>, host: &mut dyn Host) {
+        self.unfile(id, host);
+        let subscription = self.subscriptions.get_mut(id).filter(|it| it.rule.selects_broadcasts());
+        let (Some(subscription), Some(sender)) = (subscription, sender) else { return };
+        let bucket = Bucket { hash: subscription.rule.hash, sender };
+        // Most buckets never hold a second rule.
+        let rules = self.buckets.entry(bucket).or_insert_with(|| Vec::with_capacity(1));
+        subscription.place = Some((sender, rules.len()));
+        subscription.publish(bucket, rules.len(), host);
+        rules.push(id);
+
+        let count = self.rules_by_shape.entry(subscription.rule.shape).or_default();
+        *count += 1;
+        if *count == 1 {
+            self.shapes.push(subscription.rule.shape);
+            host.publish(Change::Shapes(&self.shapes));
+        }
+    }
+
+    fn unfile(&mut self, id: RuleId, host: &mut dyn Host) {
+        let Some(subscription) = self.subscriptions.get_mut(id) else { return };
+        let Some((sender, position)) = subscription.place.take() else { return };
+        let (bucket, shape) = (Bucket { hash: subscription.rule.hash, sender }, subscription.rule.shape);
+
+        if let MapEntry::Occupied(mut rules) = self.buckets.entry(bucket) {
+            rules.get_mut().swap_remove(position);
+            if let Some(moved) = rules.get().get(position).and_then(|&id| self.subscriptions.get_mut(id)) {
+                moved.place = Some((sender, position));
+                moved.publish(bucket, position, host);
+            }
+            let len = rules.get().len();
+            host.publish(Change::Rule { bucket, position: wire_len(len), rule: None });
+            if len == 0 {
+                rules.remove();
+            } else if len < rules.get().capacity() / 4 {
+                rules.get_mut().shrink_to(2 * len);
+            }
+        }
+
+        if let MapEntry::Occupied(mut count) = self.rules_by_shape.entry(shape) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+                self.shapes.retain(|&other| other != shape);
+                host.publish(Change::Shapes(&self.shapes));
+            }
+        }
+    }
+
+    /// The peers with a rule that matches a broadcast, each once.
+    pub fn subscribers(&self, sender: u64, signal: &Message<'_>) -> Vec<PeerId> {
+        let (bytes, summary): (&[u8], _) = (signal.bytes, &signal.summary);
+        let mut matcher = Matcher::default();
+        let mut peers = Vec::new();
+        Probes::each(bytes, summary, sender, &self.shapes, |bucket| {
+            let candidates = self.buckets.get(&bucket).into_iter().flatten().filter_map(|&id| self.get(id));
+            let matching = candidates.filter(|it| matcher.matches(&*it.rule.conditions, bytes, summary));
+            peers.extend(matching.map(|subscription| subscription.peer));
+        });
+        peers.sort_unstable();
+        peers.dedup();
+        peers
+    }
+}

@@ -1,0 +1,178 @@
+//! Writes the driver's values and reads its arguments, in the wire format.
+//!
+//! Offsets count from the start of a header or of a body. Both begin on a multiple of 8, so either gives the
+//! same padding.
+
+use bytes::Bytes;
+
+/// A value that the driver puts in a variant.
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Bool(bool),
+    U32(u32),
+    U64(u64),
+    Str(&'a str),
+    Path(&'a str),
+    Signature(&'a str),
+    Bytes(&'a [u8]),
+    U32s(&'a [u32]),
+    Strs(&'a [&'a str]),
+    Counts(&'a [(&'a str, u64)]),
+}
+
+impl Value<'_> {
+    fn signature(self) -> &'static str {
+        match self {
+            Self::Bool(_) => "b",
+            Self::U32(_) => "u",
+            Self::U64(_) => "t",
+            Self::Str(_) => "s",
+            Self::Path(_) => "o",
+            Self::Signature(_) => "g",
+            Self::Bytes(_) => "ay",
+            Self::U32s(_) => "au",
+            Self::Strs(_) => "as",
+            Self::Counts(_) => "a{st}",
+        }
+    }
+}
+
+/// A length as the wire has it. One that does not fit belongs to a message that is refused for its size.
+pub(crate) fn wire_len(len: usize) -> u32 {
+    u32::try_from(len).unwrap_or(u32::MAX)
+}
+
+/// Builds a header or a body, in little-endian order.
+#[derive(Default)]
+pub(crate) struct Writer(Vec<u8>);
+
+impl Writer {
+    /// A body of one value.
+    pub fn of(value: Value<'_>) -> Self {
+        let mut body = Self::default();
+        body.value(value);
+        body
+    }
+
+    /// A body of one `a{sv}`, with the entries that have a value.
+    pub fn dictionary<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Value<'a>>)>) -> Self {
+        let mut body = Self::default();
+        body.array(
+            8,
+            entries.into_iter().filter_map(|(key, value)| Some((key, value?))),
+            |body, (key, value)| {
+                body.string(key);
+                body.variant(value);
+            },
+        );
+        body
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn finish(self) -> Bytes {
+        self.0.into()
+    }
+
+    pub fn align(&mut self, to: usize) {
+        self.0.resize(self.0.len().next_multiple_of(to), 0);
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn u32(&mut self, value: u32) {
+        self.align(4);
+        self.raw(&value.to_le_bytes());
+    }
+
+    pub fn string(&mut self, text: &str) {
+        self.u32(wire_len(text.len()));
+        self.raw(text.as_bytes());
+        self.0.push(0);
+    }
+
+    pub fn variant(&mut self, value: Value<'_>) {
+        self.value(Value::Signature(value.signature()));
+        self.value(value);
+    }
+
+    /// Writes an array whose elements begin on multiples of `alignment`.
+    pub fn array<T>(
+        &mut self,
+        alignment: usize,
+        elements: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut Self, T),
+    ) {
+        self.u32(0);
+        let length_field = self.len() - 4..self.len();
+        self.align(alignment);
+        let start = self.len();
+        for element in elements {
+            self.align(alignment);
+            write(self, element);
+        }
+        let length = wire_len(self.len() - start);
+        self.0[length_field].copy_from_slice(&length.to_le_bytes());
+    }
+
+    fn value(&mut self, value: Value<'_>) {
+        match value {
+            Value::Bool(value) => self.u32(value.into()),
+            Value::U32(value) => self.u32(value),
+            Value::U64(value) => {
+                self.align(8);
+                self.raw(&value.to_le_bytes());
+            }
+            Value::Str(text) | Value::Path(text) => self.string(text),
+            Value::Signature(text) => {
+                self.0.push(u8::try_from(text.len()).unwrap_or(u8::MAX));
+                self.raw(text.as_bytes());
+                self.0.push(0);
+            }
+            Value::Bytes(bytes) => self.array(1, [bytes], Self::raw),
+            Value::U32s(numbers) => self.array(4, numbers.iter().copied(), Self::u32),
+            Value::Strs(texts) => self.array(4, texts.iter().copied(), Self::string),
+            Value::Counts(counts) => self.array(8, counts, |body, &(key, count)| {
+                body.string(key);
+                body.value(Value::U64(count));
+            }),
+        }
+    }
+}
+
+/// Reads the leading strings and numbers of a body that is valid, and whose signature has been checked. Past
+/// the end it gives empty strings and zeroes.
+pub(crate) struct Reader<'a> {
+    body: &'a [u8],
+    big_endian: bool,
+    offset: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(body: &'a [u8], big_endian: bool) -> Self {
+        Self { body, big_endian, offset: 0 }
+    }
+
+    pub fn u32(&mut self) -> u32 {
+        self.offset = self.offset.next_multiple_of(4);
+        let bytes = self.take(4).try_into().unwrap_or_default();
+        if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    }
+
+    pub fn string(&mut self) -> &'a str {
+        let len = self.u32() as usize;
+        let text = self.take(len);
+        self.take(1);
+        str::from_utf8(text).unwrap_or_default()
+    }
+
+    fn take(&mut self, len: usize) -> &'a [u8] {
+        let bytes = self.body.get(self.offset..).and_then(|rest| rest.get(..len)).unwrap_or_default();
+        self.offset += bytes.len();
+        bytes
+    }
+}

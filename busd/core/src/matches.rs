@@ -1,0 +1,127 @@
+//! Whose match rules there are, and which names they depend on.
+//!
+//! A peer's equal rules are stored once and counted. A rule with a `sender` is always filed under that name's
+//! present owner, so that routing a signal never has to look a name up.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::index::{DRIVER_SENDER, Index, RuleId};
+use crate::message::Message;
+use crate::name::Names;
+use crate::rule::Rule;
+use crate::{Host, PeerId, driver};
+
+#[derive(Default)]
+pub(crate) struct Matches {
+    index: Index,
+    /// Every rule, under its peer and its fingerprint.
+    by_peer: BTreeSet<(PeerId, u64, RuleId)>,
+    /// Rules under each of their [`names`].
+    by_name: BTreeSet<(Arc<str>, RuleId)>,
+    /// Only peers with a rule have an entry. A rule counts as often as it was added.
+    counts: HashMap<PeerId, usize>,
+    fingerprints: RandomState,
+}
+
+/// The names in a rule that can change hands.
+fn names(rule: &Rule) -> impl Iterator<Item = Arc<str>> {
+    [&rule.sender, &rule.destination].into_iter().flatten().filter(|name| &***name != driver::NAME).cloned()
+}
+
+impl Matches {
+    pub fn count(&self, peer: PeerId) -> usize {
+        self.counts.get(&peer).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, peer: PeerId, rule: Rule, owners: &Names, host: &mut dyn Host) {
+        *self.counts.entry(peer).or_default() += 1;
+        if let Some(equal) = self.find(peer, &rule).and_then(|id| self.index.get_mut(id)) {
+            equal.count += 1;
+            return;
+        }
+        let sender = match rule.sender.as_deref() {
+            None => Some(0),
+            Some(driver::NAME) => Some(DRIVER_SENDER),
+            Some(name) => owners.owner(name).map(|owner| owner.0.get()),
+        };
+        let (fingerprint, names): (_, Vec<_>) = (self.fingerprints.hash_one(&rule), names(&rule).collect());
+        let id = self.index.insert(peer, rule);
+        self.by_peer.insert((peer, fingerprint, id));
+        self.by_name.extend(names.into_iter().map(|name| (name, id)));
+        self.index.file(id, sender, host);
+    }
+
+    /// Undoes one [`add`](Self::add).
+    pub fn remove(&mut self, peer: PeerId, rule: &Rule, host: &mut dyn Host) -> Result<(), Error> {
+        let id = self.find(peer, rule).ok_or(Error::NoSuchRule)?;
+        match self.index.get_mut(id) {
+            Some(subscription) if subscription.count > 1 => {
+                subscription.count -= 1;
+                self.discharge(peer, 1);
+            }
+            _ => self.discard(id, host),
+        }
+        Ok(())
+    }
+
+    /// Drops the rules of a peer that is leaving.
+    pub fn remove_peer(&mut self, peer: PeerId, unique_name: Option<&str>, host: &mut dyn Host) {
+        let own = self.by_peer.range((peer, u64::MIN, RuleId::MIN)..=(peer, u64::MAX, RuleId::MAX));
+        let mut doomed: Vec<_> = own.map(|&(.., id)| id).collect();
+        // Others' rules about its unique name can never match again. dbus-daemon drops them too, but only for
+        // a peer that had rules itself; RemoveMatch shows the difference.
+        if let Some(name) = unique_name.filter(|_| !doomed.is_empty()) {
+            doomed.extend(Self::naming(&self.by_name, name));
+        }
+        for id in doomed {
+            self.discard(id, host);
+        }
+    }
+
+    /// Files the rules whose `sender` is this name under its new owner.
+    pub fn owner_changed(&mut self, name: &str, owner: Option<PeerId>, host: &mut dyn Host) {
+        // A rule that has the name as its `destination` comes up too, but the index never files such a rule.
+        for id in Self::naming(&self.by_name, name) {
+            self.index.file(id, owner.map(|owner| owner.0.get()), host);
+        }
+    }
+
+    /// Who gets a broadcast from the peer numbered `sender`, or from [`DRIVER_SENDER`].
+    pub fn subscribers(&self, sender: u64, signal: &Message<'_>) -> Vec<PeerId> {
+        self.index.subscribers(sender, signal)
+    }
+
+    fn naming(by_name: &BTreeSet<(Arc<str>, RuleId)>, name: &str) -> impl Iterator<Item = RuleId> {
+        let name = Arc::<str>::from(name);
+        by_name.range((name.clone(), RuleId::MIN)..=(name, RuleId::MAX)).map(|&(_, id)| id)
+    }
+
+    fn find(&self, peer: PeerId, rule: &Rule) -> Option<RuleId> {
+        let fingerprint = self.fingerprints.hash_one(rule);
+        let alike = self.by_peer.range((peer, fingerprint, RuleId::MIN)..=(peer, fingerprint, RuleId::MAX));
+        alike.map(|&(.., id)| id).find(|&id| self.index.get(id).is_some_and(|stored| stored.rule == *rule))
+    }
+
+    /// Drops a rule, however often it was added.
+    fn discard(&mut self, id: RuleId, host: &mut dyn Host) {
+        let Some(gone) = self.index.remove(id, host) else { return };
+        self.by_peer.remove(&(gone.peer, self.fingerprints.hash_one(&gone.rule), id));
+        for name in names(&gone.rule) {
+            self.by_name.remove(&(name, id));
+        }
+        self.discharge(gone.peer, gone.count);
+    }
+
+    fn discharge(&mut self, peer: PeerId, rules: usize) {
+        if let Entry::Occupied(mut count) = self.counts.entry(peer) {
+            *count.get_mut() -= rules;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}

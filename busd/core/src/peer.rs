@@ -1,0 +1,126 @@
+//! Peers: the authenticated connections.
+//!
+//! A peer has no name until it says Hello, and no unique name is given twice. Only peers with a name count
+//! toward the limits on connections.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::{Backlog, Limits};
+
+/// Identifies a connection. The host chooses it, counting up from 1, and never uses one again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId(pub NonZeroU64);
+
+impl PeerId {
+    pub(crate) const MIN: Self = Self(NonZeroU64::MIN);
+    pub(crate) const MAX: Self = Self(NonZeroU64::MAX);
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Credentials {
+    pub uid: u32,
+    pub pid: Option<u32>,
+    /// All groups, the primary one included, in any order.
+    pub groups: Option<Vec<u32>>,
+    /// As `SO_PEERSEC` gives it, with or without a final NUL.
+    pub security_label: Option<Vec<u8>>,
+}
+
+pub(crate) struct Peer {
+    pub name: Option<Arc<str>>,
+    pub credentials: Credentials,
+    pub accepts_descriptors: bool,
+    /// The bytes of awaited answers that were added to the peer's queue since it became full.
+    pub overdraft: usize,
+    /// The connection is gone, and the peer is kept only while others are told so.
+    pub leaving: bool,
+}
+
+impl Peer {
+    /// Checks that the peer's queue takes another message. As in dbus-daemon, that message's own size does not
+    /// count, so any message fits in an empty queue.
+    pub fn check_room(&mut self, backlog: Backlog, limits: &Limits) -> Result<(), Error> {
+        if backlog.bytes > limits.max_outgoing_bytes {
+            return Err(Error::QueueFull("max_outgoing_bytes", limits.max_outgoing_bytes));
+        }
+        if backlog.descriptors > limits.max_outgoing_unix_fds {
+            return Err(Error::QueueFull("max_outgoing_unix_fds", limits.max_outgoing_unix_fds));
+        }
+        self.overdraft = 0;
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    peers: HashMap<PeerId, Peer>,
+    named: usize,
+    named_by_user: HashMap<u32, usize>,
+    names_given: u64,
+}
+
+impl Peers {
+    pub fn insert(&mut self, id: PeerId, credentials: Credentials, accepts_descriptors: bool) {
+        self.peers.entry(id).or_insert(Peer {
+            name: None,
+            credentials,
+            accepts_descriptors,
+            overdraft: 0,
+            leaving: false,
+        });
+    }
+
+    pub fn remove(&mut self, id: PeerId) -> Option<Peer> {
+        let peer = self.peers.remove(&id)?;
+        if peer.name.is_some()
+            && let Entry::Occupied(mut count) = self.named_by_user.entry(peer.credentials.uid)
+        {
+            self.named -= 1;
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(peer)
+    }
+
+    pub fn get(&self, id: PeerId) -> Option<&Peer> {
+        self.peers.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.peers.get_mut(&id)
+    }
+
+    pub fn name(&self, id: PeerId) -> Option<&Arc<str>> {
+        self.get(id)?.name.as_ref()
+    }
+
+    /// How many peers have said Hello.
+    pub fn named(&self) -> usize {
+        self.named
+    }
+
+    /// Gives a peer the next unique name.
+    pub fn give_name(&mut self, id: PeerId, limits: &Limits) -> Result<Arc<str>, Error> {
+        let peer = self.peers.get_mut(&id).filter(|peer| peer.name.is_none()).ok_or(Error::SecondHello)?;
+        let uid = peer.credentials.uid;
+        if self.named >= limits.max_completed_connections {
+            return Err(Error::TooManyPeers(limits.max_completed_connections));
+        }
+        if self.named_by_user.get(&uid).copied().unwrap_or(0) >= limits.max_connections_per_user {
+            return Err(Error::TooManyPeersOfUser(uid, limits.max_connections_per_user));
+        }
+        let name = Arc::<str>::from(format!(":1.{}", self.names_given));
+        self.names_given += 1;
+        self.named += 1;
+        *self.named_by_user.entry(uid).or_default() += 1;
+        peer.name = Some(name.clone());
+        Ok(name)
+    }
+}

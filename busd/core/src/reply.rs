@@ -1,0 +1,105 @@
+//! Calls that wait for their replies.
+//!
+//! Each call is listed under its caller and under its callee, so that either's departure costs only its own
+//! calls. A call leaves the lists once, and whoever takes it out owes the caller its one answer.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::error::Error;
+use crate::host::MAX_INLINE_CALLS;
+use crate::{Change, Host, PeerId};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pending {
+    pub caller: PeerId,
+    pub callee: PeerId,
+    pub serial: u32,
+}
+
+/// The peer under which a call is listed, the other peer, and the serial.
+type Key = (PeerId, PeerId, u32);
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    count: usize,
+    highest_serial: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Replies {
+    by_caller: BTreeSet<Key>,
+    by_callee: BTreeSet<Key>,
+    /// Only callers with a call have an entry.
+    tallies: HashMap<PeerId, Tally>,
+}
+
+impl Replies {
+    /// Checks that a call is no duplicate, and within its caller's limit, on either lane.
+    pub fn check(&self, call: Pending, limit: usize, host: &dyn Host) -> Result<(), Error> {
+        let Pending { caller, callee, serial } = call;
+        if self.by_caller.contains(&(caller, callee, serial)) || host.has_inline_call(caller, callee, serial)
+        {
+            return Err(Error::DuplicateSerial);
+        }
+        let room = limit.saturating_sub(self.tallies.get(&caller).map_or(0, |tally| tally.count));
+        if room <= MAX_INLINE_CALLS && host.inline_calls(caller) >= room {
+            return Err(Error::TooManyCalls(limit));
+        }
+        Ok(())
+    }
+
+    /// Records a call that passed [`check`](Self::check).
+    pub fn insert(&mut self, Pending { caller, callee, serial }: Pending, host: &mut dyn Host) {
+        self.by_caller.insert((caller, callee, serial));
+        self.by_callee.insert((callee, caller, serial));
+        let tally = self.tallies.entry(caller).or_default();
+        tally.count += 1;
+        tally.highest_serial = tally.highest_serial.max(serial);
+        publish(caller, *tally, host);
+    }
+
+    /// Takes a call out, whichever lane carried it, and says whether it was waiting.
+    pub fn take(&mut self, call: Pending, host: &mut dyn Host) -> bool {
+        self.remove(call, host) || host.take_inline_call(call.caller, call.callee, call.serial)
+    }
+
+    /// Forgets a departed peer's own calls, and returns those that others made to it.
+    pub fn remove_peer(&mut self, peer: PeerId, host: &mut dyn Host) -> Vec<Pending> {
+        let listed = (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX);
+        for (caller, callee, serial) in self.by_caller.extract_if(listed.clone(), |_| true) {
+            self.by_callee.remove(&(callee, caller, serial));
+        }
+        if self.tallies.remove(&peer).is_some() {
+            publish(peer, Tally::default(), host);
+        }
+        let unanswered = self.by_callee.range(listed);
+        let unanswered: Vec<_> =
+            unanswered.map(|&(callee, caller, serial)| Pending { caller, callee, serial }).collect();
+        for &call in &unanswered {
+            self.remove(call, host);
+        }
+        unanswered
+    }
+
+    fn remove(&mut self, Pending { caller, callee, serial }: Pending, host: &mut dyn Host) -> bool {
+        if !self.by_caller.remove(&(caller, callee, serial)) {
+            return false;
+        }
+        self.by_callee.remove(&(callee, caller, serial));
+        match self.tallies.get_mut(&caller) {
+            Some(tally) if tally.count > 1 => {
+                tally.count -= 1;
+                publish(caller, *tally, host);
+            }
+            _ => {
+                self.tallies.remove(&caller);
+                publish(caller, Tally::default(), host);
+            }
+        }
+        true
+    }
+}
+
+fn publish(caller: PeerId, Tally { count, highest_serial }: Tally, host: &mut dyn Host) {
+    host.publish(Change::Pending { caller, count, highest_serial });
+}
