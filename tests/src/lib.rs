@@ -1,1 +1,31 @@
-//! Black-box suites for any bus binary and any lane.
+//! The harness of the black-box suites: private buses, raw clients, and a runner that repeats each test on
+//! every [`Target`]. `tests/README.md` lists the environment variables that it reads.
+
+mod bus;
+mod client;
+mod env;
+mod link;
+mod process;
+mod runner;
+mod setup;
+mod status;
+mod wire;
+
+pub use bus::Bus;
+pub use client::Client;
+pub use env::{binary, deadline, scaled, tool};
+pub use link::{Hand, Link, Via, address_value, hex};
+pub use process::{Output, Process, eventually, run};
+pub use runner::{Suite, or_skip, skip};
+pub use setup::{Setup, Target};
+pub use status::{Status, Traffic};
+pub use wire::{Message, Value, field, flag, kind};
+
+/// The driver's bus name, and its main interface.
+pub const DRIVER: &str = "org.freedesktop.DBus";
+pub const DRIVER_PATH: &str = "/org/freedesktop/DBus";
+
+/// The object path of the tests' own messages.
+pub const PATH: &str = "/com/example/Test";
+/// The interface of the tests' own messages.
+pub const INTERFACE: &str = "com.example.Test";
