@@ -1,0 +1,207 @@
+//! A host that keeps what it is told, and checks on the way that the bus keeps its side of the contract.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::fmt::Display;
+use std::os::fd::OwnedFd;
+
+use busway_core::{
+    Backlog, Bus, Change, Credentials, Host, Limits, Outgoing, PeerId, Settings, Status, Violation,
+};
+use busway_shared::index::{Bucket, Shape};
+use busway_shared::validate::Validator;
+
+use crate::codec::{Arg, Draft, Received, s};
+
+pub const SEED: u64 = 0x5eed;
+pub const BUS_UID: u32 = 1000;
+pub const NOTHING: [&str; 0] = [];
+
+#[derive(Default)]
+pub struct Fake {
+    /// Connected peers have one.
+    pub inboxes: HashMap<PeerId, Vec<Outgoing>>,
+    pub backlogs: HashMap<PeerId, Backlog>,
+    pub status: Status,
+    pub inline_calls: HashSet<(PeerId, PeerId, u32)>,
+    pub refusals: Vec<(PeerId, Option<PeerId>)>,
+    pub named: HashMap<PeerId, String>,
+    pub owners: HashMap<String, PeerId>,
+    pub buckets: HashMap<Bucket, Vec<(PeerId, Vec<u8>)>>,
+    pub shapes: Vec<Shape>,
+    pub pending: HashMap<PeerId, (usize, u32)>,
+    pub changes: usize,
+}
+
+impl Host for Fake {
+    fn send(&mut self, to: PeerId, message: &Outgoing) {
+        let whole = [&message.header[..], &message.body].concat();
+        let mut validator = Validator::new(SEED);
+        let summary = validator.check(&whole).expect("the bus sends only valid messages");
+        assert_eq!((summary.body_start, summary.has_unknown_fields), (message.header.len(), false));
+        assert_eq!(summary.unix_fds as usize, message.descriptors.as_deref().map_or(0, <[_]>::len));
+        self.inboxes.get_mut(&to).expect("the bus sends only to connected peers").push(message.clone());
+    }
+
+    fn backlog(&self, peer: PeerId) -> Backlog {
+        self.backlogs.get(&peer).copied().unwrap_or_default()
+    }
+
+    fn publish(&mut self, change: Change<'_>) {
+        self.changes += 1;
+        match change {
+            Change::Named { peer, name } => assert!(self.named.insert(peer, name.into()).is_none()),
+            Change::Owner { name, owner: Some(peer) } => {
+                assert!(self.named.contains_key(&peer));
+                assert_ne!(self.owners.insert(name.into(), peer), Some(peer));
+            }
+            Change::Owner { name, owner: None } => assert!(self.owners.remove(name).is_some()),
+            Change::Rule { bucket, position, rule } => {
+                let rules = self.buckets.entry(bucket).or_default();
+                match rule.map(|(peer, conditions)| (peer, conditions.to_vec())) {
+                    Some(rule) if position as usize == rules.len() => rules.push(rule),
+                    Some(rule) => rules[position as usize] = rule,
+                    None => assert!(rules.pop().is_some() && rules.len() == position as usize),
+                }
+                if rules.is_empty() {
+                    self.buckets.remove(&bucket);
+                }
+            }
+            Change::Shapes(shapes) => self.shapes = shapes.to_vec(),
+            Change::Pending { caller, count: 0, highest_serial } => {
+                assert!(self.pending.remove(&caller).is_some() && highest_serial == 0);
+            }
+            Change::Pending { caller, count, highest_serial } => {
+                self.pending.insert(caller, (count, highest_serial));
+            }
+        }
+    }
+
+    fn status(&self) -> Status {
+        self.status.clone()
+    }
+
+    fn inline_calls(&self, caller: PeerId) -> usize {
+        self.inline_calls.iter().filter(|call| call.0 == caller).count()
+    }
+
+    fn has_inline_call(&self, caller: PeerId, callee: PeerId, serial: u32) -> bool {
+        self.inline_calls.contains(&(caller, callee, serial))
+    }
+
+    fn take_inline_call(&mut self, caller: PeerId, callee: PeerId, serial: u32) -> bool {
+        self.inline_calls.remove(&(caller, callee, serial))
+    }
+
+    fn refused(&mut self, from: PeerId, to: Option<PeerId>, _: &dyn Display) {
+        self.refusals.push((from, to));
+    }
+}
+
+pub fn user(uid: u32) -> Credentials {
+    Credentials { uid, pid: None, groups: None, security_label: None }
+}
+
+pub fn descriptors(count: usize) -> VecDeque<OwnedFd> {
+    let pipe = std::io::pipe().unwrap().0;
+    (0..count).map(|_| pipe.try_clone().unwrap().into()).collect()
+}
+
+/// A bus and its host.
+pub struct World {
+    pub bus: Bus,
+    pub host: Fake,
+    connections: u64,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings {
+            id: "b05".into(),
+            machine_id: Some("3ac".into()),
+            credentials: Credentials { pid: Some(77), ..user(BUS_UID) },
+            limits: Limits::default(),
+            unrequested_replies: false,
+            hash_seed: SEED,
+        };
+        change(&mut settings);
+        Self { bus: Bus::new(settings), host: Fake::default(), connections: 0 }
+    }
+
+    /// A peer that has not said Hello.
+    pub fn connect(&mut self, credentials: Credentials, accepts_descriptors: bool) -> PeerId {
+        self.connections += 1;
+        let peer = PeerId(self.connections.try_into().unwrap());
+        self.host.inboxes.insert(peer, Vec::new());
+        self.bus.connect(peer, credentials, accepts_descriptors);
+        peer
+    }
+
+    pub fn join_as(&mut self, credentials: Credentials, accepts_descriptors: bool) -> PeerId {
+        let peer = self.connect(credentials, accepts_descriptors);
+        assert_eq!(self.ask(peer, Draft::driver("Hello")).len(), 2);
+        peer
+    }
+
+    /// Peers that have said Hello. A bus's first are `:1.0`, `:1.1` and so on.
+    pub fn join<const N: usize>(&mut self) -> [PeerId; N] {
+        [(); N].map(|()| self.join_as(user(BUS_UID), true))
+    }
+
+    pub fn leave(&mut self, peer: PeerId) {
+        self.host.inboxes.remove(&peer);
+        self.bus.disconnect(peer, &mut self.host);
+    }
+
+    pub fn fill_queue(&mut self, peer: PeerId) {
+        self.host.backlogs.insert(peer, Backlog { bytes: usize::MAX, descriptors: 0 });
+    }
+
+    pub fn try_send(
+        &mut self,
+        from: PeerId,
+        message: &Draft,
+        descriptors: &mut VecDeque<OwnedFd>,
+    ) -> Result<(), Violation> {
+        self.bus.handle_message(from, message.encode(), descriptors, &mut self.host)
+    }
+
+    pub fn send(&mut self, from: PeerId, message: Draft) {
+        self.try_send(from, &message, &mut VecDeque::new()).unwrap();
+    }
+
+    pub fn take(&mut self, peer: PeerId) -> Vec<Outgoing> {
+        std::mem::take(self.host.inboxes.get_mut(&peer).unwrap())
+    }
+
+    pub fn read(&mut self, peer: PeerId) -> Vec<Received> {
+        self.take(peer).iter().map(|it| Received::decode(&[&it.header[..], &it.body].concat())).collect()
+    }
+
+    /// The gist of each message that a peer has not yet read.
+    pub fn heard(&mut self, peer: PeerId) -> Vec<String> {
+        self.read(peer).iter().map(Received::gist).collect()
+    }
+
+    /// Sends a message, and gives all that its sender hears.
+    pub fn ask(&mut self, from: PeerId, message: Draft) -> Vec<String> {
+        self.send(from, message);
+        self.heard(from)
+    }
+
+    /// Calls a method of the driver that takes one string.
+    pub fn ask_about(&mut self, from: PeerId, method: &str, text: &str) -> Vec<String> {
+        self.ask(from, Draft::driver(method).args([s(text)]))
+    }
+
+    pub fn request(&mut self, from: PeerId, name: &str, flags: u32) -> Vec<String> {
+        self.ask(from, Draft::driver("RequestName").args([s(name), Arg::U(flags)]))
+    }
+
+    pub fn subscribe(&mut self, from: PeerId, rule: &str) {
+        assert_eq!(self.ask_about(from, "AddMatch", rule), ["return()"], "{rule}");
+    }
+}
