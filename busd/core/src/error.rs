@@ -1,6 +1,6 @@
 //! What can go wrong with a message: an [`Error`] is answered, a [`Violation`] ends the connection.
 //!
-//! Errors get their D-Bus names here and nowhere else. Their texts begin as dbus-daemon's do, since programs
+//! Errors get their D-Bus names here and nowhere else. Most texts follow dbus-daemon's, since programs
 //! show them and people search for them.
 
 use std::fmt;
