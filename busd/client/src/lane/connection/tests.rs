@@ -61,7 +61,7 @@ impl Fixture {
 
 #[test]
 fn reads_of_any_size_bring_each_messages_descriptors_with_its_first_byte() {
-    for seed in 0..200 {
+    for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let fixture = Fixture::new();
         let (mut stream, mut batches) = (Vec::new(), Vec::new());

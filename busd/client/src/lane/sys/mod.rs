@@ -1,6 +1,7 @@
 //! System calls.
 //!
-//! None of them changes `errno`, is a cancellation point, or goes through a symbol that `libbusway.so` replaces.
+//! None of them changes `errno` or is a cancellation point. They avoid libc's wrappers, which `libbusway.so`
+//! replaces.
 
 #![allow(unsafe_code)]
 
