@@ -29,6 +29,12 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Runs `work` on a thread of its own, which may change its CPUs, user or capabilities, and so its children's.
+pub fn on_a_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 pub struct Process {
     child: Child,
     program: String,
@@ -87,24 +93,38 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.stderr.path()).unwrap()).into_owned()
     }
 
+    /// Whether some of the standard output, or its end, is there to read.
+    pub fn has_output(&self) -> bool {
+        !self.stdout.buffer().is_empty() || ready(self.stdout.get_ref(), PollFlags::IN, Duration::ZERO)
+    }
+
     #[track_caller]
     fn await_output(&self) {
-        let ready =
-            !self.stdout.buffer().is_empty() || ready(self.stdout.get_ref(), PollFlags::IN, deadline());
+        let ready = self.has_output() || ready(self.stdout.get_ref(), PollFlags::IN, deadline());
         assert!(ready, "{} hangs. Its log:\n{}", self.program, self.log());
     }
 
-    /// The next line of the standard output.
     #[track_caller]
     pub fn line(&mut self) -> String {
+        let Some(line) = self.next_line() else {
+            panic!("{} ended early: {:?}", self.program.clone(), self.finish())
+        };
+        line
+    }
+
+    /// The next line of the standard output, or `None` at its end.
+    #[track_caller]
+    pub fn next_line(&mut self) -> Option<String> {
         let mut line = Vec::new();
         while line.last() != Some(&b'\n') {
             self.await_output();
             let buffered = self.stdout.fill_buf().unwrap().len() as u64;
-            assert!(buffered > 0, "{} ended without a line. Its log:\n{}", self.program, self.log());
+            if buffered == 0 {
+                return None;
+            }
             self.stdout.by_ref().take(buffered).read_until(b'\n', &mut line).unwrap();
         }
-        String::from_utf8_lossy(&line[..line.len() - 1]).into_owned()
+        Some(String::from_utf8_lossy(&line[..line.len() - 1]).into_owned())
     }
 
     /// Whether the program ends before the deadline.

@@ -21,17 +21,18 @@ use crate::process::ready;
 #[derive(Clone)]
 pub struct Hand {
     socket: Arc<OwnedFd>,
+    unix: Arc<OwnedFd>,
     turn: Arc<AtomicU64>,
 }
 
-pub(super) struct Sockets {
+struct Sockets {
     unix: Unix,
     hand: Hand,
 }
 
 impl Hand {
     /// Asks for a lane. `None` if the bus refuses.
-    pub(super) fn hand_over(address: &str) -> io::Result<Option<Sockets>> {
+    fn hand_over(address: &str) -> io::Result<Option<Sockets>> {
         let mut path = address_value(address, "path").expect("an address with a path");
         path.push(wire::SUFFIX);
         let mut unix = Unix::connect(&SocketAddr::from_pathname(path)?)?;
@@ -43,9 +44,9 @@ impl Hand {
         }
         assert_eq!((greeting, fds.len()), (wire::GREETING, 1));
         unix.write(&[wire::ACKNOWLEDGEMENT], &[])?;
-        Ok(fds
-            .pop_front()
-            .map(|socket| Sockets { unix, hand: Self { socket: socket.into(), turn: Arc::default() } }))
+        let (socket, duplicate) = (fds.pop_front().unwrap(), unix.as_fd().try_clone_to_owned()?);
+        let hand = Self { socket: socket.into(), unix: duplicate.into(), turn: Arc::default() };
+        Ok(Some(Sockets { unix, hand }))
     }
 
     /// Whether the bus hands this thread's user a lane.
@@ -62,6 +63,11 @@ impl Hand {
         let mut client = Client::new(link);
         client.hello();
         (client, hand)
+    }
+
+    /// The unix socket. The connection lasts while this does, even if the lane socket is closed.
+    pub fn unix(&self) -> Arc<OwnedFd> {
+        self.unix.clone()
     }
 
     /// How many bytes the client has written to its unix socket.

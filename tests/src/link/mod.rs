@@ -1,6 +1,7 @@
 //! A connection as a stream of bytes and descriptors, on either lane. No wait outlasts the deadline.
 
 mod hand;
+mod lane;
 mod unix;
 
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 
 pub use self::hand::Hand;
+use self::lane::Lane;
 use self::unix::Unix;
 use crate::env::deadline;
 use crate::process::ready;
@@ -34,7 +36,7 @@ trait Transport: AsFd + Send {
     /// Writes everything, with the descriptors on the first byte.
     fn write(&mut self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()>;
 
-    /// Reads what there is, without waiting.
+    /// Reads what there is, once the descriptor is readable.
     fn read(&mut self, buffer: &mut [u8], fds: &mut VecDeque<OwnedFd>) -> io::Result<usize>;
 }
 
@@ -77,7 +79,7 @@ impl Link {
         let connect = |socket: SocketAddr| -> io::Result<Box<dyn Transport>> {
             match via {
                 Via::Unix => Ok(Box::new(Unix::connect(&socket)?)),
-                Via::Lane => Ok(Box::new(Hand::hand_over(address)?.ok_or(ErrorKind::ConnectionRefused)?)),
+                Via::Lane => Ok(Box::new(Lane::connect(&socket)?)),
             }
         };
         Self::new(socket.and_then(connect).unwrap_or_else(|error| panic!("{via:?} to {address}: {error}")))

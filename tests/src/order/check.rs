@@ -1,0 +1,272 @@
+//! One function for each clause.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Event, History, To};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clause {
+    /// Only what was sent arrives, and only where it was sent.
+    Invented,
+    Doubled,
+    SenderOrder,
+    Causality,
+    Lost,
+    BroadcastOrder,
+    /// Calls to a name arrive only between NameAcquired and the reply to ReleaseName.
+    NotOwner,
+    /// A client's messages arrive before the news that it has left.
+    AfterExit,
+    Unanswered,
+    AnsweredTwice,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub clause: Clause,
+    pub detail: String,
+}
+
+type Verdict = Result<(), Violation>;
+
+macro_rules! require {
+    ($holds:expr, $clause:ident, $($detail:tt)+) => {
+        if !$holds {
+            return Err(Violation { clause: Clause::$clause, detail: format!($($detail)+) });
+        }
+    };
+}
+
+/// A message, by its sender's history and the place of its `Sent` there.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Id {
+    sender: usize,
+    place: usize,
+}
+
+/// For each history, how many of its events happened before something.
+type Clock = Vec<usize>;
+
+struct Run<'a> {
+    histories: &'a [History],
+    sent: HashMap<(&'a str, u32), Id>,
+    /// What each client received, in order.
+    received: Vec<Vec<Id>>,
+}
+
+/// Finds the first violation.
+pub fn check(histories: &[History]) -> Verdict {
+    let run = Run::new(histories)?;
+    run.delivered_once()?;
+    run.sender_order()?;
+    let clocks = run.clocks()?;
+    run.causality(&clocks)?;
+    run.nothing_lost(&clocks)?;
+    run.broadcast_order()?;
+    histories.iter().try_for_each(|history| run.names(history).and_then(|()| answers(history)))
+}
+
+fn merge(clock: &mut Clock, other: &Clock) {
+    clock.iter_mut().zip(other).for_each(|(own, other)| *own = (*own).max(*other));
+}
+
+fn stayed(history: &History) -> bool {
+    history.events.last() == Some(&Event::Stayed)
+}
+
+impl<'a> Run<'a> {
+    fn new(histories: &'a [History]) -> Result<Self, Violation> {
+        let mut run = Self { histories, sent: HashMap::new(), received: vec![Vec::new(); histories.len()] };
+        for (sender, history) in histories.iter().enumerate() {
+            for (place, event) in history.events.iter().enumerate() {
+                if let Event::Sent { serial, .. } = event {
+                    run.sent.insert((&history.name, *serial), Id { sender, place });
+                }
+            }
+        }
+        for (index, history @ History { name, events, .. }) in histories.iter().enumerate() {
+            for event in events {
+                let Event::Received { sender, serial } = event else { continue };
+                let id = run.sent.get(&(sender, *serial)).copied();
+                let id = id.filter(|&id| *run.to(id) == To::Name || run.is_for(id, history));
+                require!(
+                    id.is_some(),
+                    Invented,
+                    "{name} got #{serial} from {sender}, who sent it no such thing"
+                );
+                run.received[index].extend(id);
+            }
+        }
+        Ok(run)
+    }
+
+    fn event(&self, id: Id) -> &'a Event {
+        &self.histories[id.sender].events[id.place]
+    }
+
+    fn to(&self, id: Id) -> &'a To {
+        let Event::Sent { to, .. } = self.event(id) else { unreachable!("an id is that of a send") };
+        to
+    }
+
+    fn is_broadcast(&self, id: Id) -> bool {
+        matches!(self.to(id), To::Topic(_))
+    }
+
+    fn is_for(&self, id: Id, recipient: &History) -> bool {
+        match self.to(id) {
+            To::Peer(name) => *name == recipient.name,
+            To::Topic(topic) => recipient.topics.contains(topic),
+            To::Name | To::Driver => false,
+        }
+    }
+
+    fn show(&self, id: Id) -> String {
+        format!("{}'s {:?}", self.histories[id.sender].name, self.event(id))
+    }
+
+    fn recipients(&self) -> impl Iterator<Item = (&History, &[Id])> {
+        self.histories.iter().zip(self.received.iter().map(Vec::as_slice))
+    }
+
+    fn delivered_once(&self) -> Verdict {
+        let mut seen = HashSet::new();
+        for (History { name, .. }, received) in self.recipients() {
+            for &id in received {
+                let is_new = seen.insert((id, self.is_broadcast(id).then_some(name)));
+                require!(is_new, Doubled, "{name} got a second copy of {}", self.show(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn sender_order(&self) -> Verdict {
+        for (History { name, .. }, received) in self.recipients() {
+            let mut latest = HashMap::new();
+            for &id in received {
+                let last = latest.insert(id.sender, id).unwrap_or(id);
+                require!(
+                    last.place <= id.place,
+                    SenderOrder,
+                    "{name} got {} before {}",
+                    self.show(last),
+                    self.show(id)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The clock of each send. Each history is replayed as far as the sends that it received are known.
+    fn clocks(&self) -> Result<HashMap<Id, Clock>, Violation> {
+        let mut sends = HashMap::new();
+        let mut clocks = vec![vec![0; self.histories.len()]; self.histories.len()];
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for (index, (history, clock)) in self.histories.iter().zip(&mut clocks).enumerate() {
+                while let Some(event) = history.events.get(clock[index]) {
+                    if let Event::Received { sender, serial } = event {
+                        let Some(cause) = sends.get(&self.sent[&(&**sender, *serial)]) else { break };
+                        merge(clock, cause);
+                    }
+                    clock[index] += 1;
+                    if let Event::Sent { .. } = event {
+                        sends.insert(Id { sender: index, place: clock[index] - 1 }, clock.clone());
+                    }
+                    moved = true;
+                }
+            }
+        }
+        require!(sends.len() == self.sent.len(), Causality, "a message arrived before it was sent");
+        Ok(sends)
+    }
+
+    fn causality(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
+        for (History { name, .. }, received) in self.recipients() {
+            let mut causes = vec![0; self.histories.len()];
+            for &id in received {
+                require!(
+                    causes[id.sender] <= id.place,
+                    Causality,
+                    "{name} got {} after its effect",
+                    self.show(id)
+                );
+                merge(&mut causes, &clocks[&id]);
+            }
+        }
+        Ok(())
+    }
+
+    /// A client that stayed gets everything. One that left has no gap in what it got.
+    fn nothing_lost(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
+        for (index, (history, received)) in self.recipients().enumerate() {
+            let mut causes = vec![0; self.histories.len()];
+            received.iter().for_each(|id| merge(&mut causes, &clocks[id]));
+            let received: HashSet<_> = received.iter().collect();
+            for (&id, clock) in clocks {
+                if !self.is_for(id, history) || received.contains(&id) {
+                    continue;
+                }
+                let in_doubt = id.place + 1 == self.histories[id.sender].events.len();
+                let too_early = self.is_broadcast(id) && clock[index] == 0;
+                let was_due = id.place < causes[id.sender] || (stayed(history) && !in_doubt);
+                require!(too_early || !was_due, Lost, "{} never got {}", history.name, self.show(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn broadcast_order(&self) -> Verdict {
+        for (index, (one, received)) in self.recipients().enumerate() {
+            let ranks: HashMap<_, _> =
+                received.iter().filter(|&&id| self.is_broadcast(id)).zip(0..).collect();
+            for (other, received) in self.recipients().skip(index + 1) {
+                let common: Vec<_> = received.iter().filter(|id| ranks.contains_key(id)).collect();
+                for &[first, second] in common.array_windows() {
+                    let (one, other) = (&one.name, &other.name);
+                    require!(
+                        ranks[first] < ranks[second],
+                        BroadcastOrder,
+                        "{other} got {} before {}, and {one} after",
+                        self.show(*first),
+                        self.show(*second)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn names(&self, History { name, events, .. }: &History) -> Verdict {
+        let (mut owns, mut gone) = (false, HashSet::new());
+        for event in events {
+            match event {
+                Event::Acquired => owns = true,
+                Event::Released => owns = false,
+                Event::Gone { name } => drop(gone.insert(name)),
+                Event::Received { sender, serial } => {
+                    let id = self.sent[&(&**sender, *serial)];
+                    require!(owns || *self.to(id) != To::Name, NotOwner, "{name} got {}", self.show(id));
+                    require!(!gone.contains(sender), AfterExit, "{name} got {}", self.show(id));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn answers(history @ History { name, events, .. }: &History) -> Verdict {
+    let mut open = HashSet::new();
+    for event in events {
+        match event {
+            Event::Sent { serial, is_call: true, .. } => drop(open.insert(serial)),
+            Event::Answered { serial } => {
+                require!(open.remove(serial), AnsweredTwice, "{name}'s call #{serial}")
+            }
+            _ => {}
+        }
+    }
+    require!(open.is_empty() || !stayed(history), Unanswered, "{name}'s calls {open:?}");
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The promises about order and loss, under load: residents talk all along, while visitors come, go and are killed.
+
+use std::process::Command;
+
+use busway_tests::order::{Event, History, To, check};
+use busway_tests::*;
+use rustix::process::Signal;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::worker::{CROWDED, PLAN, Plan, QUIET, Role, STEERING};
+
+pub fn register(suite: &mut Suite) {
+    add!(
+        suite,
+        Target::ALL,
+        [nothing_is_lost_or_out_of_order_on_one_cpu, nothing_is_lost_or_out_of_order_on_two_cpus]
+    );
+}
+
+fn nothing_is_lost_or_out_of_order_on_one_cpu(target: Target) {
+    on_cpus(1, || exercise(target, 1000));
+}
+
+fn nothing_is_lost_or_out_of_order_on_two_cpus(target: Target) {
+    on_cpus(2, || exercise(target, 2000));
+}
+
+/// Runs `work` on a thread whose children inherit its CPUs.
+fn on_cpus(count: usize, work: impl FnOnce() + Send) {
+    let (allowed, mut chosen) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(count).for_each(|cpu| chosen.set(cpu));
+    if (chosen.count() as usize) < count {
+        skip(format!("this process has fewer than {count} CPUs"));
+    }
+    on_a_thread(|| {
+        sched_setaffinity(None, &chosen).unwrap();
+        work();
+    });
+}
+
+struct Worker {
+    process: Process,
+    name: String,
+    plan: Plan,
+}
+
+impl Worker {
+    fn start(bus: &Bus, seed: u64, role: Role, topics: &[&str]) -> Self {
+        let plan = Plan {
+            address: bus.address().into(),
+            on_lane: bus.next_via() == Via::Lane,
+            seed,
+            topics: topics.iter().map(|&topic| topic.into()).collect(),
+            journal: bus.dir().join(format!("journal-{seed}")),
+            role,
+        };
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut process = Process::spawn(command.env(PLAN, serde_json::to_string(&plan).unwrap()));
+        Self { name: process.line(), process, plan }
+    }
+
+    fn steer(&self, member: &str) -> Message {
+        Message::call(&self.name, member).interface(STEERING)
+    }
+
+    /// Waits for the worker's end.
+    fn history(mut self) -> History {
+        if let Role::Victim(_) = self.plan.role {
+            self.process.line();
+            self.process.signal(Signal::KILL);
+        }
+        let output = self.process.finish();
+        assert!(output.stderr.is_empty(), "{}: {}", self.name, output.stderr);
+        let journal = std::fs::read_to_string(&self.plan.journal).unwrap();
+        // A kill may have cut the last line short.
+        let lines = journal.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let events = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+        History { name: self.name, topics: self.plan.topics, events }
+    }
+}
+
+fn exercise(target: Target, seed: u64) {
+    let bus = Bus::start(target);
+    let mut seeds = seed..;
+    let mut start = |role, topics: &[&str]| Worker::start(&bus, seeds.next().unwrap(), role, topics);
+    let residents = QUIET.map(|topic| start(Role::Resident, &[CROWDED, topic]));
+
+    let mut histories = Vec::new();
+    for round in 0..scaled(10, 2) {
+        let sends = scaled(150, 60) + 7 * round;
+        let topics = [CROWDED, QUIET[round as usize % QUIET.len()]];
+        let mut roles = [Role::Visitor(sends), Role::Victim(sends)];
+        // On `mixed`, this gives each role each lane.
+        roles.rotate_left(round as usize % 2);
+        let mut visitors = [start(roles[0], &topics), start(roles[1], &topics[..1])];
+        visitors.rotate_left(round as usize % 2);
+        histories.extend(visitors.map(Worker::history));
+    }
+
+    histories.iter().for_each(|visitor| bus.await_gone(&visitor.name));
+    for resident in &residents {
+        let answer = bus.ask(resident.steer("Stop"));
+        assert_eq!(answer.kind, kind::RETURN, "{answer:?}: {}", resident.process.log());
+    }
+    for resident in residents {
+        // It exits in place of a reply.
+        assert_eq!(bus.ask(resident.steer("Exit")).error_name(), "NoReply");
+        histories.push(resident.history());
+    }
+
+    if let Err(violation) = check(&histories) {
+        panic!("{violation:?}");
+    }
+    assert_exercised(&bus, &histories);
+}
+
+/// A run in which little happened would prove little.
+fn assert_exercised(bus: &Bus, histories: &[History]) {
+    let count =
+        |wanted: fn(&Event) -> bool| histories.iter().flat_map(|h| &h.events).filter(|e| wanted(e)).count();
+    assert_eq!(count(|event| *event == Event::Stayed), QUIET.len());
+    assert!(count(|event| matches!(event, Event::Received { .. })) > scaled(3000, 200));
+    assert!(count(|event| matches!(event, Event::Sent { to: To::Name, .. })) > 0);
+    assert!(count(|event| *event == Event::Acquired) > 0 && count(|event| *event == Event::Released) > 0);
+    if bus.target().is_accelerated() {
+        let status = bus.status();
+        let share = if bus.target() == Target::Inline { 10 } else { 100 };
+        assert!(status.kernel * share > status.daemon, "the kernel carried too little: {status:?}");
+    }
+}
