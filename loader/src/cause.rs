@@ -23,11 +23,15 @@ pub enum Cause {
     Capabilities(Vec<&'static str>),
     #[error("Linux {0} is too old; the router needs 6.1 or later, with the fixes of December 2024")]
     Version(String),
-    #[error("cannot make a private network namespace ({0}); it takes CONFIG_NET_NS, CONFIG_INET and CAP_SYS_ADMIN")]
+    #[error(
+        "cannot make a private network namespace ({0}); it takes CONFIG_NET_NS, CONFIG_INET and CAP_SYS_ADMIN"
+    )]
     Network(io::Error),
     #[error("cannot read /sys/kernel/btf/vmlinux ({0}); the kernel needs CONFIG_DEBUG_INFO_BTF")]
     NoBtf(io::Error),
-    #[error("the kernel's BTF does not give {0}; the kernel needs CONFIG_BPF_SYSCALL and CONFIG_NET_SOCK_MSG")]
+    #[error(
+        "the kernel's BTF does not give {0}; the kernel needs CONFIG_BPF_SYSCALL and CONFIG_NET_SOCK_MSG"
+    )]
     Layout(String),
     #[error("the kernel was built without CONFIG_BPF_SYSCALL")]
     NoBpf,
@@ -36,9 +40,13 @@ pub enum Cause {
          system-call filter, a security module or lockdown may forbid it"
     )]
     Forbidden(String),
-    #[error("the kernel refused the programs ({0}); they need CONFIG_BPF_JIT, CONFIG_BPF_EVENTS and CONFIG_NET_SOCK_MSG")]
+    #[error(
+        "the kernel refused the programs ({0}); they need CONFIG_BPF_JIT, CONFIG_BPF_EVENTS and CONFIG_NET_SOCK_MSG"
+    )]
     Refused(String),
-    #[error("the kernel failed the router's self-test ({0}); it needs Linux 6.1 or later, with the fixes of December 2024")]
+    #[error(
+        "the kernel failed the router's self-test ({0}); it needs Linux 6.1 or later, with the fixes of December 2024"
+    )]
     SelfTest(String),
 }
 
@@ -53,7 +61,8 @@ impl Cause {
             return Err(Self::Version(release));
         }
         let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-        let missing: Vec<_> = NEEDED.iter().filter(|(one, _)| !held.contains(*one)).map(|(_, name)| *name).collect();
+        let missing: Vec<_> =
+            NEEDED.iter().filter(|(one, _)| !held.contains(*one)).map(|(_, name)| *name).collect();
         if missing.is_empty() { Ok(()) } else { Err(Self::Capabilities(missing)) }
     }
 

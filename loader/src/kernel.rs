@@ -7,7 +7,7 @@ use busway_shared::lane::maps::{Control, Identity, Name, NewStorage, Order, Rule
 use busway_shared::lane::{Atomic, Cell, LANES, LaneId};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// What the injector found out about a lane's socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,13 +111,15 @@ impl Kernel {
         match self.control().answer.load() {
             0 => Probed::Unknown,
             answer::ABSENT => Probed::Absent,
-            bits => Probed::Present { drained: bits & answer::DRAINED != 0, quiet: bits & answer::QUIET != 0 },
+            bits => {
+                Probed::Present { drained: bits & answer::DRAINED != 0, quiet: bits & answer::QUIET != 0 }
+            }
         }
     }
 
     /// Readable when the last mark has left a held peer.
-    pub fn doorbell(&self) -> RawFd {
-        self.doorbell.as_raw_fd()
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
     }
 
     pub fn silence_doorbell(&mut self) {

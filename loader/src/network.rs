@@ -30,29 +30,28 @@ impl Network {
     pub fn enter() -> Result<Self, Cause> {
         let enter = || {
             sys::leave_network()?;
-            let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+            let socket =
+                rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
             sys::raise_loopback(socket.as_fd())
         };
         enter().map(|()| Self(PhantomData)).map_err(Cause::Network)
     }
 
-    /// Makes pairs. It needs no capability.
-    pub fn pairs(&self, count: usize) -> io::Result<Vec<Pair>> {
-        // A listener of its own for each batch: no port runs out, and there is none to reach in between.
+    /// Makes a pair. It needs no capability.
+    pub fn pair(&self) -> io::Result<Pair> {
+        // A client can disconnect the socket that it was handed, and connect it anew in this namespace. So a
+        // listener lives for one pair only, and checks who it accepts.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         sockopt::set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE))?;
-        (0..count).map(|_| pair(&listener)).collect()
-    }
-}
-
-fn pair(listener: &TcpListener) -> io::Result<Pair> {
-    let near = TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
-    let ours = near.local_addr()?;
-    // A client can disconnect the socket that it was handed, and connect it here.
-    loop {
-        let (far, from) = listener.accept()?;
-        if from == ours {
-            return Ok(Pair { near: near.into(), far: far.into() });
+        let near = TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
+        // Its last close then leaves no port in TIME-WAIT.
+        sockopt::set_socket_linger(&near, Some(Duration::ZERO))?;
+        let ours = near.local_addr()?;
+        loop {
+            let (far, from) = listener.accept()?;
+            if from == ours {
+                return Ok(Pair { near: near.into(), far: far.into() });
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Loading and attaching the programs: the part that takes privileges.
 
 use crate::sys::Plain;
-use crate::{Cause, Kernel, Network, offsets, self_test};
+use crate::{Cause, Kernel, Network, Pair, offsets, self_test};
 use aya::maps::{Map, SockMap};
 use aya::programs::SkMsg;
 use aya::{Ebpf, EbpfLoader};
@@ -53,9 +53,12 @@ fn attach(ebpf: &mut Ebpf, network: &Network) -> Result<Handles, Box<dyn Error>>
     }
 
     // A socket gets the program that its map has when it enters. The sinks need none.
-    let mut sockets = network.pairs(1 + SINKS / 2)?.into_iter().flat_map(|pair| [pair.near, pair.far]);
-    let (injector, injector_far) = sockets.next().zip(sockets.next()).ok_or("no socket")?;
-    let sinks: Vec<_> = sockets.collect();
+    let Pair { near: injector, far: injector_far } = network.pair()?;
+    let mut sinks = Vec::new();
+    while sinks.len() < SINKS {
+        let Pair { near, far } = network.pair()?;
+        sinks.extend([near, far]);
+    }
     for (index, sink) in (u32::try_from(LANES)?..).zip(&sinks) {
         socket_map(ebpf, "SOCKETS")?.set(index, sink, 0)?;
     }
@@ -78,15 +81,20 @@ fn attach(ebpf: &mut Ebpf, network: &Network) -> Result<Handles, Box<dyn Error>>
     Ok(Handles(handles))
 }
 
-fn socket_map<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<SockMap<&'a mut aya::maps::MapData>, Box<dyn Error>> {
+fn socket_map<'a>(
+    ebpf: &'a mut Ebpf,
+    name: &str,
+) -> Result<SockMap<&'a mut aya::maps::MapData>, Box<dyn Error>> {
     Ok(ebpf.map_mut(name).ok_or(name)?.try_into()?)
 }
 
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     match map {
-        Map::Array(data) | Map::SockMap(data) | Map::SkStorage(data) | Map::HashMap(data) | Map::RingBuf(data) => {
-            Some(data.fd().as_fd())
-        }
+        Map::Array(data)
+        | Map::SockMap(data)
+        | Map::SkStorage(data)
+        | Map::HashMap(data)
+        | Map::RingBuf(data) => Some(data.fd().as_fd()),
         _ => None,
     }
 }

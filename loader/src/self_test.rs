@@ -9,6 +9,7 @@ use busway_shared::lane::{Atomic, Decline, LaneId};
 use busway_shared::wire;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 const SENDER: LaneId = LaneId(0);
@@ -32,11 +33,12 @@ fn signal(sender: u8, addressed: bool) -> Vec<u8> {
     .concat();
     let body = b"\x10\0\0\0\0\0\0\0\x01\0\0\0k\0\x01u\0\0\0\0\x07\0\0\0";
     let length = |bytes: &[u8]| u32::try_from(bytes.len()).unwrap_or(0).to_le_bytes();
-    [&b"l\x04\x01\x01"[..], &length(body), &1u32.to_le_bytes(), &length(&fields), &fields, &[0; 3], body].concat()
+    [&b"l\x04\x01\x01"[..], &length(body), &1u32.to_le_bytes(), &length(&fields), &fields, &[0; 3], body]
+        .concat()
 }
 
 pub fn run(kernel: &mut Kernel, network: &Network) -> io::Result<()> {
-    let pairs = network.pairs(2)?;
+    let pairs = [network.pair()?, network.pair()?];
     for (lane, pair) in [SENDER, RECIPIENT].into_iter().zip(&pairs) {
         let cell = kernel.cell(lane);
         let epoch = cell.admit(WINDOW);
@@ -44,7 +46,7 @@ pub fn run(kernel: &mut Kernel, network: &Network) -> io::Result<()> {
         cell.set_turn(0);
         cell.release();
         let identity = Identity { peer: 1, epoch, nonce: u64::MAX, lane, reserved: 0 };
-        kernel.attach(std::os::fd::AsFd::as_fd(&pair.near), identity)?;
+        kernel.attach(pair.near.as_fd(), identity)?;
     }
     let name = index::hash(kernel.control().seed.load(), b":1.1");
     kernel.insert_name(name, Name::new(RECIPIENT, ":1.1"))?;
@@ -67,7 +69,8 @@ pub fn run(kernel: &mut Kernel, network: &Network) -> io::Result<()> {
 fn check_router(kernel: &Kernel, sender: &Pair, recipient: &Pair) -> io::Result<()> {
     let offer = |message: &[u8]| {
         let write = [message, &wire::trailer(0)].concat();
-        rustix::net::send(&sender.near, &write, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) == Ok(message.len())
+        rustix::net::send(&sender.near, &write, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
+            == Ok(message.len())
     };
     let declined = |message: &[u8], reason| !offer(message) && kernel.control().declines(reason) == 1;
     let message = signal(b'0', true);
@@ -86,7 +89,10 @@ fn check_injector(kernel: &Kernel, recipient: &Pair) -> io::Result<()> {
     let state = |drained, quiet| kernel.probe(RECIPIENT) == Probed::Present { drained, quiet };
     let inject = || kernel.inject(RECIPIENT, Order::Whole, &[IoSlice::new(b"ab"), IoSlice::new(b"c")]) == 3;
     expect(state(true, true), "an idle socket does not look idle")?;
-    expect(inject() && state(false, true) && read(recipient) == b"abc", "the daemon's write was not delivered")?;
+    expect(
+        inject() && state(false, true) && read(recipient) == b"abc",
+        "the daemon's write was not delivered",
+    )?;
 
     std::thread::scope(|scope| {
         scope.spawn(|| rustix::net::recv(&recipient.near, &mut [0; 3], RecvFlags::empty()).is_ok());

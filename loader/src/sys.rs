@@ -44,7 +44,9 @@ impl<T: Shared, const N: usize> Mapping<T, N> {
     pub fn new(map: BorrowedFd<'_>) -> io::Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice, aliases nothing.
-        let address = unsafe { rustix::mm::mmap(ptr::null_mut(), size_of::<[T; N]>(), access, MapFlags::SHARED, map, 0) }?;
+        let address = unsafe {
+            rustix::mm::mmap(ptr::null_mut(), size_of::<[T; N]>(), access, MapFlags::SHARED, map, 0)
+        }?;
         NonNull::new(address.cast()).map(Self).ok_or_else(|| io::Error::other("mapped at address 0"))
     }
 }
@@ -78,7 +80,8 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     for (slot, byte) in ifr_name.iter_mut().zip(b"lo") {
         *slot = libc::c_char::from_ne_bytes([*byte]);
     }
-    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ } };
+    let request =
+        libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ } };
     // SAFETY: this request reads one `ifreq`, of which it uses the name and the flags.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }

@@ -1,0 +1,82 @@
+//! The helper: the process that loads the programs and lives in the private network namespace.
+//!
+//! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the maps, or the
+//! cause of its failure. Then it drops its capabilities too, and answers its one request, [`PAIR`], until the
+//! daemon leaves. It never sees a client's bytes.
+
+mod process;
+
+pub use process::serve;
+
+use crate::sys;
+use anyhow::{Context, Result, anyhow, bail};
+use busway_loader::{Cause, Handles, Pair};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Asks for a TCP pair.
+const PAIR: u8 = b'P';
+
+/// The whole text of an answer that has descriptors. An answer without any is the text of an error.
+const DONE: &[u8] = b".";
+
+/// The daemon's end. Dropping it ends the helper.
+pub struct Helper {
+    channel: OwnedFd,
+    child: Child,
+}
+
+impl Helper {
+    /// Waits until the programs are loaded and tested. An error is the cause of their absence.
+    pub fn start() -> Result<(Self, Handles)> {
+        Cause::rule_out()?;
+        let (channel, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("busd").arg("--helper").stdin(theirs).stdout(Stdio::null());
+        let helper = Self { channel, child: { command }.spawn().context("cannot start the helper")? };
+        let handles =
+            helper.answer().context("the helper did not answer")?.map_err(|cause| anyhow!(cause))?;
+        Ok((helper, Handles(handles)))
+    }
+
+    /// Lets the event loop wait for answers.
+    pub fn watch(&self) -> Result<AsyncFd<OwnedFd>> {
+        rustix::io::ioctl_fionbio(&self.channel, true)?;
+        Ok(sys::watch(self.channel.try_clone()?, Interest::READABLE)?)
+    }
+
+    /// Asks for a pair. An outer error means that the helper is gone; after an inner one, ask again later.
+    pub async fn pair(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<Pair, String>> {
+        rustix::net::send(&self.channel, &[PAIR], rustix::net::SendFlags::NOSIGNAL)?;
+        match watched.async_io(Interest::READABLE, |_| self.answer()).await?.map(<[OwnedFd; 2]>::try_from) {
+            Ok(Ok([near, far])) => Ok(Ok(Pair { near, far })),
+            Ok(Err(_)) => bail!("it answered with something else than a pair"),
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, String>> {
+        let (mut text, mut descriptors) = ([0; 4096], Vec::new());
+        match sys::receive(&self.channel, &mut text, &mut descriptors) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(len) if descriptors.is_empty() => Ok(Err(String::from_utf8_lossy(&text[..len]).into_owned())),
+            Ok(_) => Ok(Ok(descriptors)),
+            Err(rustix::io::Errno::MFILE) => Ok(Err("busd is out of descriptors".into())),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        // Killed rather than asked: it then detaches nothing, and a stopped one cannot delay the bus.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,48 @@
+//! The helper's own side of its channel.
+
+use super::{DONE, PAIR};
+use crate::{privileges, sys};
+use anyhow::{Context, Result, bail};
+use busway_loader::{Network, Pair, Programs};
+use rustix::process::DumpableBehavior;
+use std::fmt::Display;
+use std::io::IoSlice;
+use std::os::fd::OwnedFd;
+
+pub fn serve() -> Result<()> {
+    let _ = rustix::thread::set_name(c"busd-helper");
+    // The daemon runs as the same user, and must not reach the programs by tracing this process.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let loaded = Network::enter().and_then(|network| Ok((Programs::load(&network)?, network)));
+    privileges::drop_all()?;
+    let (_programs, network) = match loaded {
+        Ok(((programs, handles), network)) => {
+            answer(Ok::<_, String>(handles.0))?;
+            (programs, network)
+        }
+        Err(cause) => return answer(Err(cause)),
+    };
+
+    loop {
+        let mut request = [0; 2];
+        // The daemon has gone if the channel is closed or reset.
+        let len = rustix::io::read(std::io::stdin(), &mut request).unwrap_or(0);
+        match request[..len] {
+            [] => return Ok(()),
+            [PAIR] => answer(network.pair().map(|Pair { near, far }| vec![near, far]))?,
+            _ => bail!("the helper got a request that it does not know"),
+        }
+    }
+}
+
+fn answer(outcome: Result<Vec<OwnedFd>, impl Display>) -> Result<()> {
+    let send = |text: &[u8], descriptors: &[OwnedFd]| {
+        sys::send(std::io::stdin(), &[IoSlice::new(text)], descriptors)
+    };
+    let why = match outcome.map(|descriptors| send(DONE, &descriptors)) {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(error)) => format!("cannot pass descriptors: {error}"),
+        Err(why) => why.to_string(),
+    };
+    send(why.as_bytes(), &[]).map(drop).context("the helper cannot reach the daemon")
+}

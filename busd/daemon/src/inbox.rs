@@ -1,0 +1,111 @@
+//! What a peer has written and the bus has not yet dealt with, cut into messages.
+//!
+//! Memory follows the bytes that arrived, never a length that a header claims.
+
+use crate::sys;
+use busway_shared::frame::Frame;
+use busway_shared::validate::Fault;
+use bytes::{Buf, Bytes, BytesMut};
+use rustix::io::Errno;
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+
+/// How much of one peer's input is dealt with before the others get their turn, and how much is read at once of
+/// a longer message.
+const BATCH: usize = 64 * 1024;
+pub const SCRATCH_LEN: usize = 256 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("it sent an invalid message: {0}")]
+    Frame(Fault),
+    #[error("it sent a message of {0} bytes, and max_message_size is {1}")]
+    TooLong(usize, usize),
+    #[error("it sent more than the {0} descriptors of max_message_unix_fds")]
+    Descriptors(usize),
+    #[error("the bus has no room for the descriptors that it sent; raise the bus's limit on open files")]
+    NoRoom,
+}
+
+/// What is left in the socket after a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    Nothing,
+    Perhaps,
+    End,
+}
+
+#[derive(Debug, Default)]
+pub struct Inbox {
+    pub bytes: BytesMut,
+    pub descriptors: VecDeque<OwnedFd>,
+    received: u64,
+}
+
+impl Inbox {
+    /// Reads once, through a buffer that all peers share.
+    pub fn fill(
+        &mut self,
+        socket: impl AsFd,
+        scratch: &mut [u8],
+        max_descriptors: usize,
+    ) -> Result<Rest, InputError> {
+        let room = self.frame().and_then(Result::ok).map_or(0, |frame| frame.len).clamp(BATCH, SCRATCH_LEN);
+        let held = self.descriptors.len();
+        // No whole message is waiting, so these all belong to the next one.
+        if held > max_descriptors {
+            return Err(InputError::Descriptors(max_descriptors));
+        }
+        let count = match sys::receive(socket, &mut scratch[..room], &mut self.descriptors) {
+            Ok(count @ 1..) => count,
+            Err(Errno::AGAIN) => return Ok(Rest::Nothing),
+            Err(Errno::INTR | Errno::NOMEM | Errno::NOBUFS) => return Ok(Rest::Perhaps),
+            Err(Errno::MFILE) => return Err(InputError::NoRoom),
+            Ok(0) | Err(_) => return Ok(Rest::End),
+        };
+        let new = self.descriptors.len() - held;
+        if new > max_descriptors {
+            return Err(InputError::Descriptors(max_descriptors));
+        }
+        self.bytes.extend_from_slice(&scratch[..count]);
+        self.received += count as u64;
+        // A read stops early only at the end of the queue, or behind descriptors.
+        Ok(if count < room && new == 0 { Rest::Nothing } else { Rest::Perhaps })
+    }
+
+    /// How many of the peer's bytes have been taken out.
+    pub fn consumed(&self) -> u64 {
+        self.received - self.bytes.len() as u64
+    }
+
+    pub fn has_message(&self) -> bool {
+        matches!(self.frame(), Some(Ok(frame)) if frame.len <= self.bytes.len())
+    }
+
+    /// Takes out the next message, if all of it is there. One that will be too long is refused at its header.
+    pub fn next_message(&mut self, max_len: usize) -> Result<Option<Bytes>, InputError> {
+        let Some(Frame { len, .. }) = self.frame().transpose()? else { return Ok(None) };
+        if len > max_len {
+            return Err(InputError::TooLong(len, max_len));
+        }
+        let Some(message) = self.bytes.get(..len) else { return Ok(None) };
+        // A message may wait long in a queue, and must not pin much more than itself.
+        let message = if len < BATCH {
+            let copy = Bytes::copy_from_slice(message);
+            self.bytes.advance(len);
+            copy
+        } else {
+            let rest = BytesMut::from(&self.bytes[len..]);
+            self.bytes.truncate(len);
+            std::mem::replace(&mut self.bytes, rest).freeze()
+        };
+        if self.bytes.is_empty() {
+            self.bytes = BytesMut::new();
+        }
+        Ok(Some(message))
+    }
+
+    fn frame(&self) -> Option<Result<Frame, InputError>> {
+        Some(Frame::parse(self.bytes.first_chunk()?).map_err(|bad| InputError::Frame(bad.into())))
+    }
+}

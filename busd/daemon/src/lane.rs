@@ -1,0 +1,203 @@
+//! The daemon's side of the inline lane: who is on it, and their holds and turns.
+//!
+//! A peer is held from the moment that something is queued for it until its queue is empty.
+
+mod delivery;
+mod quota;
+mod settle;
+mod tables;
+
+pub use quota::Quota;
+
+use crate::sys;
+use busway_core::{PeerId, Status};
+use busway_loader::{Kernel, Probed};
+use busway_shared::lane::maps::Identity;
+use busway_shared::lane::{Atomic, Cell, Decline, LaneId, SLOTS};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use tables::Tables;
+
+/// The peer that a lane is given to, from the hand-over until its socket has left the map.
+struct Tenant {
+    peer: PeerId,
+    uid: u32,
+    /// The bus's duplicate of the client's socket, so that it cannot leave the map during a redirect.
+    socket: Option<OwnedFd>,
+    /// It may no longer send inline.
+    barred: bool,
+    /// It is held for good.
+    leaving: bool,
+    /// A mark on it has outlasted the deadline.
+    overdue: bool,
+}
+
+pub struct Lanes {
+    kernel: Kernel,
+    tables: Tables,
+    quota: Quota,
+    /// By lane, up to the highest that was ever given.
+    tenants: Vec<Option<Tenant>>,
+    vacant: Vec<LaneId>,
+    max_replies: usize,
+}
+
+impl Lanes {
+    pub fn new(kernel: Kernel, quota: Quota, core: &busway_core::Settings, max_message: usize) -> Self {
+        kernel.control().seed.store(core.hash_seed);
+        kernel.control().max_message.store(max_message as u64);
+        let max_replies = core.limits.max_replies_per_connection;
+        Self {
+            kernel,
+            tables: Tables::default(),
+            quota,
+            tenants: Vec::new(),
+            vacant: Vec::new(),
+            max_replies,
+        }
+    }
+
+    pub fn would_grant(&mut self, uid: u32) -> bool {
+        self.quota.next_window(uid).is_some()
+    }
+
+    /// Puts a socket on a lane, held and unable to send. Returns `None` if the user may have no lane now.
+    pub fn grant(&mut self, peer: PeerId, uid: u32, socket: OwnedFd) -> io::Result<Option<LaneId>> {
+        let Some(window) = self.quota.next_window(uid) else { return Ok(None) };
+        if self.vacant.is_empty() {
+            self.vacant.push(LaneId(self.tenants.len().try_into().map_err(io::Error::other)?));
+            self.tenants.push(None);
+        }
+        let Some(&lane) = self.vacant.last() else { return Ok(None) };
+        let epoch = self.cell(lane).admit(window);
+        self.set_pending(lane, 0, 0);
+        // Never 0, which is what an honest client's trailer holds.
+        let nonce = u64::from_ne_bytes(sys::random()?).max(1);
+        self.kernel
+            .attach(socket.as_fd(), Identity { peer: peer.0.get(), epoch, nonce, lane, reserved: 0 })?;
+
+        self.vacant.pop();
+        self.quota.charge(uid, lane, window);
+        let tenant =
+            Tenant { peer, uid, socket: Some(socket), barred: false, leaving: false, overdue: false };
+        self.tenants[lane.0 as usize] = Some(tenant);
+        Ok(Some(lane))
+    }
+
+    /// The socket to hand to the client.
+    pub fn socket(&self, lane: LaneId) -> Option<&OwnedFd> {
+        self.tenant(lane)?.socket.as_ref()
+    }
+
+    pub fn cell(&self, lane: LaneId) -> &Cell {
+        self.kernel.cell(lane)
+    }
+
+    /// Lets the peer send inline once it has written exactly this much to its unix socket.
+    pub fn set_turn(&self, lane: LaneId, consumed: u64) {
+        if self.tenant(lane).is_some_and(|tenant| !tenant.barred) {
+            self.cell(lane).set_turn(consumed);
+        }
+    }
+
+    /// Keeps the router from repeating a serial that the core tracks for this caller, and from passing its limit.
+    pub fn set_pending(&self, lane: LaneId, count: usize, highest_serial: u32) {
+        self.cell(lane).set_floor(if count + SLOTS > self.max_replies { u32::MAX } else { highest_serial });
+    }
+
+    /// Stops all new redirects from and to a peer.
+    pub fn close(&mut self, lane: LaneId) {
+        self.bar(lane);
+        self.cell(lane).hold();
+        if let Some(tenant) = self.tenant_mut(lane) {
+            tenant.leaving = true;
+        }
+    }
+
+    /// Frees the reply slots that wait for a closed peer, and returns each one's caller and serial.
+    pub fn take_owed(&self, lane: LaneId) -> Vec<(PeerId, u32)> {
+        let (callee, mut owed) = (self.cell(lane), Vec::new());
+        for (caller, tenant) in self.tenants().take_while(|_| callee.owes_replies()) {
+            let caller = self.cell(caller);
+            let serials = caller.pending().map(|(serial, _)| serial);
+            owed.extend(
+                serials
+                    .filter(|&serial| caller.take(serial, (lane, callee)))
+                    .map(|serial| (tenant.peer, serial)),
+            );
+        }
+        owed.sort_unstable();
+        owed
+    }
+
+    /// Cuts a closed peer's socket off from its cell, unless a redirect from or to it is under way.
+    pub fn evict(&mut self, lane: LaneId) -> bool {
+        let cell = self.cell(lane);
+        if !(cell.is_idle() && cell.evict()) {
+            return false;
+        }
+        for (serial, callee) in cell.pending() {
+            cell.take(serial, (callee, self.cell(callee)));
+        }
+        if let Some(tenant) = self.tenant_mut(lane) {
+            tenant.socket = None;
+        }
+        true
+    }
+
+    /// Frees an evicted peer's lane. That destroys what its client has not read, so it waits unless `overdue`.
+    pub fn vacate(&mut self, lane: LaneId, overdue: bool) -> bool {
+        if !overdue
+            && !matches!(self.kernel.probe(lane), Probed::Absent | Probed::Present { drained: true, .. })
+        {
+            return false;
+        }
+        self.kernel.detach(lane);
+        if let Some(tenant) = self.tenants[lane.0 as usize].take() {
+            self.quota.refund(tenant.uid, lane);
+            self.vacant.push(lane);
+        }
+        true
+    }
+
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.kernel.doorbell()
+    }
+
+    pub fn silence_doorbell(&mut self) {
+        self.kernel.silence_doorbell();
+    }
+
+    /// The lane's part of the bus's status.
+    pub fn status(&self) -> Status {
+        let lanes = (0..).map(LaneId).take(self.tenants.len());
+        let present = self.tenants().filter(|(_, tenant)| !tenant.leaving).count();
+        Status {
+            kernel_messages: lanes.map(|lane| self.cell(lane).carried.load()).sum(),
+            declines: Decline::ALL
+                .map(|(reason, name)| (name, self.kernel.control().declines(reason)))
+                .into(),
+            inline_peers: present.try_into().unwrap_or(u32::MAX),
+            ..Status::default()
+        }
+    }
+
+    fn bar(&mut self, lane: LaneId) {
+        self.cell(lane).close();
+        if let Some(tenant) = self.tenant_mut(lane) {
+            tenant.barred = true;
+        }
+    }
+
+    fn tenant(&self, lane: LaneId) -> Option<&Tenant> {
+        self.tenants.get(lane.0 as usize)?.as_ref()
+    }
+
+    fn tenant_mut(&mut self, lane: LaneId) -> Option<&mut Tenant> {
+        self.tenants.get_mut(lane.0 as usize)?.as_mut()
+    }
+
+    fn tenants(&self) -> impl Iterator<Item = (LaneId, &Tenant)> {
+        (0..).zip(&self.tenants).filter_map(|(lane, tenant)| Some((LaneId(lane), tenant.as_ref()?)))
+    }
+}

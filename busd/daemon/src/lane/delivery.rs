@@ -1,0 +1,57 @@
+//! Writing the daemon's messages to a peer on the lane, through the injector and under a hold.
+
+use super::Lanes;
+use crate::connection::{Connection, Stall};
+use crate::sys;
+use busway_shared::lane::LaneId;
+use busway_shared::lane::maps::Order;
+use busway_shared::wire;
+use std::convert::Infallible;
+use std::io::IoSlice;
+
+impl Lanes {
+    /// Writes a held peer's queue, and releases the peer if all of it went.
+    pub fn flush(&mut self, lane: LaneId, connection: &mut Connection) -> Result<(), Stall> {
+        let marked = self.cell(lane).is_marked();
+        let Some(tenant) = self.tenant_mut(lane) else { return Ok(()) };
+        tenant.overdue &= marked;
+        let (overdue, leaving) = (tenant.overdue, tenant.leaving);
+        if marked {
+            // The message in doubt may arrive at any moment, so none may be half there. The peer stays held, or
+            // new marks could not be told from that one.
+            while let Some(len) =
+                connection.outbox.next_whole().filter(|&len| overdue && len <= wire::MAX_WRITE)
+            {
+                self.write(lane, connection, Order::Whole, len)?;
+            }
+            return Err(Stall::Marks);
+        }
+        while !connection.outbox.is_empty() {
+            self.write(lane, connection, Order::Stream, wire::MAX_WRITE)?;
+        }
+        if !leaving {
+            self.cell(lane).release();
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        lane: LaneId,
+        connection: &mut Connection,
+        order: Order,
+        limit: usize,
+    ) -> Result<(), Stall> {
+        let descriptors = connection.outbox.descriptors();
+        if !descriptors.is_empty() {
+            match sys::send(connection.socket.get_ref(), &[IoSlice::new(&[wire::DESCRIPTORS])], descriptors) {
+                Ok(_) => connection.outbox.descriptors_sent(),
+                Err(error) => return connection.write_failed(error),
+            }
+        }
+        let Ok(all) = connection
+            .outbox
+            .write(limit, |bytes, _| Ok::<_, Infallible>(self.kernel.inject(lane, order, bytes)));
+        if all { Ok(()) } else { Err(Stall::Room) }
+    }
+}

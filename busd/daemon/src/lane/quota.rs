@@ -1,0 +1,152 @@
+//! Who gets a lane, and how wide a window.
+//!
+//! Windows are promised when they are given, so their sum bounds the kernel memory that unread messages can pin:
+//! an eighth of the machine's, and half of that for one user. Each lane of a user gets a little less than the one
+//! before, so that the first are fast and thousands still fit.
+
+use busway_shared::lane::{LANES, LaneId, PINNED_PER_MESSAGE};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+const MIN_WINDOW: u16 = 4;
+const MAX_WINDOW: u16 = 128;
+
+/// Users below this are system accounts.
+const FIRST_REGULAR_UID: u32 = 1000;
+
+/// How long an answer about the kernel's TCP memory is good for.
+const PRESSURE_AGE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    lanes: u64,
+    messages: u64,
+}
+
+pub struct Quota {
+    listed_users: Vec<u32>,
+    max_lanes: u64,
+    /// What all windows together may hold.
+    max_messages: u64,
+    total: Share,
+    users: HashMap<u32, Share>,
+    windows: HashMap<LaneId, u16>,
+    pressure: Option<(Instant, bool)>,
+}
+
+impl Quota {
+    pub fn for_this_machine(lane_users: &[u32], descriptor_limit: u64) -> Self {
+        let machine = rustix::system::sysinfo();
+        #[allow(clippy::useless_conversion, reason = "it has 32 bits on some machines")]
+        let memory = u64::from(machine.totalram) * u64::from(machine.mem_unit);
+        let own = rustix::process::geteuid().as_raw();
+        Self::new([lane_users, &[own]].concat(), descriptor_limit, memory)
+    }
+
+    fn new(listed_users: Vec<u32>, descriptor_limit: u64, memory: u64) -> Self {
+        Self {
+            listed_users,
+            // A peer on the lane takes three descriptors. A tenth are left for everything else.
+            max_lanes: (descriptor_limit / 10 * 3).min(LANES as u64),
+            max_messages: memory / 8 / PINNED_PER_MESSAGE,
+            total: Share::default(),
+            users: HashMap::new(),
+            windows: HashMap::new(),
+            pressure: None,
+        }
+    }
+
+    /// The window of this user's next lane, if it may have one now.
+    pub fn next_window(&mut self, uid: u32) -> Option<u16> {
+        self.window_for(uid).filter(|_| !self.is_tcp_under_pressure())
+    }
+
+    fn window_for(&self, uid: u32) -> Option<u16> {
+        let user = self.users.get(&uid).copied().unwrap_or_default();
+        let fair = self.max_messages / (16 * (user.lanes + 32));
+        let window = u16::try_from(fair).unwrap_or(MAX_WINDOW).clamp(MIN_WINDOW, MAX_WINDOW);
+        let allowed = (uid < FIRST_REGULAR_UID || self.listed_users.contains(&uid))
+            && self.total.lanes < self.max_lanes
+            && self.total.messages + u64::from(window) <= self.max_messages
+            && user.messages + u64::from(window) <= self.max_messages / 2;
+        allowed.then_some(window)
+    }
+
+    pub fn charge(&mut self, uid: u32, lane: LaneId, window: u16) {
+        self.windows.insert(lane, window);
+        for share in [&mut self.total, self.users.entry(uid).or_default()] {
+            share.lanes += 1;
+            share.messages += u64::from(window);
+        }
+    }
+
+    pub fn refund(&mut self, uid: u32, lane: LaneId) {
+        let Some(window) = self.windows.remove(&lane) else { return };
+        for share in [&mut self.total, self.users.entry(uid).or_default()] {
+            share.lanes -= 1;
+            share.messages -= u64::from(window);
+        }
+    }
+
+    fn is_tcp_under_pressure(&mut self) -> bool {
+        let known = self.pressure.filter(|(asked, _)| asked.elapsed() < PRESSURE_AGE);
+        let ask = || std::fs::read_to_string("/proc/net/protocols").is_ok_and(|table| shows_pressure(&table));
+        self.pressure.insert(known.unwrap_or_else(|| (Instant::now(), ask()))).1
+    }
+}
+
+fn shows_pressure(protocols: &str) -> bool {
+    protocols.lines().any(|row| row.starts_with("TCP ") && row.split_whitespace().nth(4) == Some("yes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+
+    /// Gives a user lanes until it gets no more, and returns their windows.
+    fn exhaust(quota: &mut Quota, uid: u32) -> Vec<u16> {
+        let grant = || {
+            let window = quota.window_for(uid)?;
+            quota.charge(uid, LaneId(quota.total.lanes.try_into().unwrap()), window);
+            Some(window)
+        };
+        std::iter::from_fn(grant).collect()
+    }
+
+    #[test]
+    fn only_system_accounts_and_listed_users_get_a_lane() {
+        let quota = Quota::new(vec![1001], 20_000, 8 * GIB);
+        assert_eq!(
+            [0, 999, 1000, 1001].map(|uid| quota.window_for(uid).is_some()),
+            [true, true, false, true]
+        );
+    }
+
+    #[test]
+    fn a_large_machine_has_room_for_every_lane_that_its_descriptors_allow() {
+        let windows = exhaust(&mut Quota::new(vec![], 20_000, 24 * GIB), 0);
+        assert_eq!((windows.len(), windows[0], windows[5999]), (6000, MAX_WINDOW, MIN_WINDOW));
+        assert_eq!(exhaust(&mut Quota::new(vec![], 1000, 24 * GIB), 0).len(), 300);
+    }
+
+    #[test]
+    fn windows_pin_at_most_an_eighth_of_memory_and_one_user_half_of_that() {
+        let mut quota = Quota::new(vec![], 20_000, GIB / 2);
+        let pinned = [0, 1, 2]
+            .map(|uid| exhaust(&mut quota, uid).into_iter().map(u64::from).sum::<u64>() * PINNED_PER_MESSAGE);
+        assert!(pinned[0] > GIB / 40 && pinned[0] <= GIB / 32 && pinned.iter().sum::<u64>() <= GIB / 16);
+        assert_eq!(quota.window_for(2), None);
+        quota.refund(0, LaneId(0));
+        assert_eq!(quota.window_for(2), Some(MIN_WINDOW));
+    }
+
+    #[test]
+    fn pressure_is_read_from_the_row_of_tcp() {
+        let table = |tcp| {
+            format!("protocol size sockets memory press\nTCPv6 2432 1 9 yes\nTCP 2272 4 9 {tcp} 320 yes\n")
+        };
+        assert!(shows_pressure(&table("yes")) && !shows_pressure(&table("no")));
+    }
+}

@@ -1,0 +1,79 @@
+//! The router's copy of the names and the match rules.
+//!
+//! The copy may lack things, since the router then declines, but it is never wrong while the generation is even.
+
+use super::Lanes;
+use busway_shared::index::{self, Shape};
+use busway_shared::lane::maps::{Name, Rule, RuleKey};
+use busway_shared::lane::{Atomic, LaneId};
+use std::collections::{HashMap, HashSet};
+
+#[derive(Default)]
+pub struct Tables {
+    changing: bool,
+    /// The name under each hash. Another with the same hash stays unpublished.
+    names: HashMap<u64, Box<str>>,
+    /// The rules that the kernel had no room for.
+    missing: HashSet<RuleKey>,
+    shapes: usize,
+}
+
+impl Lanes {
+    /// `owner` is `None` also if the owner has no lane.
+    pub fn publish_name(&mut self, name: &str, owner: Option<LaneId>) {
+        let hash = index::hash(self.kernel.control().seed.load(), name.as_bytes());
+        let concerned =
+            self.tables.names.get(&hash).map_or(owner.is_some(), |published| **published == *name);
+        if !concerned {
+            return;
+        }
+        self.begin_change();
+        if owner.is_some_and(|owner| self.kernel.insert_name(hash, Name::new(owner, name)).is_ok()) {
+            self.tables.names.insert(hash, name.into());
+        } else {
+            self.kernel.remove_name(hash);
+            self.tables.names.remove(&hash);
+        }
+    }
+
+    pub fn publish_rule(&mut self, key: RuleKey, rule: Option<Rule>) {
+        self.begin_change();
+        self.tables.missing.remove(&key);
+        let Some(rule) = rule else { return self.kernel.remove_rule(key) };
+        if let Err(error) = self.kernel.insert_rule(key, rule) {
+            if self.tables.missing.is_empty() {
+                tracing::warn!(
+                    "the kernel takes no more match rules ({error}), so the daemon carries all broadcasts"
+                );
+            }
+            self.tables.missing.insert(key);
+        }
+    }
+
+    pub fn publish_shapes(&mut self, shapes: &[Shape]) {
+        self.begin_change();
+        for (word, shape) in self.kernel.control().shapes.iter().zip(shapes) {
+            word.store(shape.to_bits());
+        }
+        self.tables.shapes = shapes.len();
+    }
+
+    /// Lets the router use the tables again. All who are told of the changes must be held by now.
+    pub fn end_change(&mut self) {
+        if std::mem::take(&mut self.tables.changing) {
+            let control = self.kernel.control();
+            control.shape_count.store(if self.tables.missing.is_empty() {
+                self.tables.shapes as u64
+            } else {
+                u64::MAX
+            });
+            control.generation.end_change();
+        }
+    }
+
+    fn begin_change(&mut self) {
+        if !std::mem::replace(&mut self.tables.changing, true) {
+            self.kernel.control().generation.begin_change();
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What the bus has for a peer and has not yet written, as pieces that share their bytes with other queues.
+//!
+//! Descriptors travel with the first byte of their piece, so a write never reaches past a piece that has some.
+
+use busway_core::{Backlog, Outgoing};
+use busway_shared::wire;
+use bytes::{Buf, Bytes};
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+/// The most pieces in one write.
+pub const GATHER: usize = 128;
+
+#[derive(Debug)]
+struct Piece {
+    bytes: Bytes,
+    descriptors: Option<Arc<[OwnedFd]>>,
+    /// Nothing of this piece's message has been written.
+    begins: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Outbox {
+    pieces: VecDeque<Piece>,
+    backlog: Backlog,
+    written: u64,
+}
+
+impl Outbox {
+    /// On a lane, a token stands in the queue for the descriptors.
+    pub fn push(&mut self, message: &Outgoing, on_lane: bool) {
+        let mut descriptors = message.descriptors.clone();
+        self.backlog.descriptors += descriptors.as_deref().map_or(0, <[_]>::len);
+        let token =
+            Bytes::from_static(if on_lane && descriptors.is_some() { &[wire::DESCRIPTORS] } else { &[] });
+        let parts = [&token, &message.header, &message.body].into_iter().filter(|bytes| !bytes.is_empty());
+        for (number, bytes) in parts.enumerate() {
+            self.backlog.bytes += bytes.len();
+            self.pieces.push_back(Piece {
+                bytes: bytes.clone(),
+                descriptors: descriptors.take(),
+                begins: number == 0,
+            });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        self.backlog
+    }
+
+    /// How many bytes have ever left.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// The descriptors that go with the next byte.
+    pub fn descriptors(&self) -> &[OwnedFd] {
+        self.pieces.front().and_then(|piece| piece.descriptors.as_deref()).unwrap_or_default()
+    }
+
+    pub fn descriptors_sent(&mut self) {
+        if let Some(sent) = self.pieces.front_mut().and_then(|piece| piece.descriptors.take()) {
+            self.backlog.descriptors -= sent.len();
+        }
+    }
+
+    /// The length of the next message with its token, if none of it has been written.
+    pub fn next_whole(&self) -> Option<usize> {
+        let first = self.pieces.front().filter(|piece| piece.begins)?;
+        let others = self.pieces.iter().skip(1).take_while(|piece| !piece.begins);
+        Some(first.bytes.len() + others.map(|piece| piece.bytes.len()).sum::<usize>())
+    }
+
+    /// Calls `write` with up to `limit` of the next bytes, and removes as many as it took. Returns whether it
+    /// took all that it was offered.
+    pub fn write<E>(
+        &mut self,
+        limit: usize,
+        write: impl FnOnce(&[IoSlice<'_>], &[OwnedFd]) -> Result<usize, E>,
+    ) -> Result<bool, E> {
+        let mut slices = [IoSlice::new(&[]); GATHER];
+        let (mut used, mut offered) = (0, 0);
+        for (slice, piece) in slices.iter_mut().zip(&self.pieces) {
+            if offered == limit || (used > 0 && piece.descriptors.is_some()) {
+                break;
+            }
+            let len = piece.bytes.len().min(limit - offered);
+            *slice = IoSlice::new(&piece.bytes[..len]);
+            (used, offered) = (used + 1, offered + len);
+        }
+        let written = write(&slices[..used], self.descriptors())?;
+        self.advance(written);
+        Ok(written == offered)
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        if count > 0 {
+            self.descriptors_sent();
+        }
+        self.backlog.bytes -= count;
+        self.written += count as u64;
+        while let Some(piece) = self.pieces.front_mut().filter(|_| count > 0) {
+            let len = piece.bytes.len().min(count);
+            piece.bytes.advance(len);
+            piece.begins = false;
+            count -= len;
+            if piece.bytes.is_empty() {
+                self.pieces.pop_front();
+            }
+        }
+        if self.pieces.is_empty() {
+            self.pieces.shrink_to(GATHER);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(header: &'static str, body: &'static str, descriptors: usize) -> Outgoing {
+        let open = |_| OwnedFd::from(std::fs::File::open("/dev/null").unwrap());
+        let descriptors = (descriptors > 0).then(|| (0..descriptors).map(open).collect());
+        Outgoing { header: header.into(), body: body.into(), descriptors }
+    }
+
+    /// Writes to a socket that takes `room` bytes, and returns them with the number of descriptors.
+    fn write(outbox: &mut Outbox, room: usize) -> (Vec<u8>, usize) {
+        let mut seen = (Vec::new(), 0);
+        let taken = outbox.write(usize::MAX, |slices, descriptors| {
+            seen = (
+                slices.iter().flat_map(|slice| slice.iter().copied()).take(room).collect(),
+                descriptors.len(),
+            );
+            Ok::<_, ()>(seen.0.len())
+        });
+        assert!(taken.is_ok());
+        seen
+    }
+
+    #[test]
+    fn descriptors_go_once_and_with_the_first_byte_of_their_message() {
+        let mut outbox = Outbox::default();
+        for one in [message("a", "b", 0), message("cd", "e", 2), message("f", "", 0)] {
+            outbox.push(&one, false);
+        }
+        assert_eq!(outbox.backlog(), Backlog { bytes: 6, descriptors: 2 });
+        assert_eq!(write(&mut outbox, 9), (b"ab".to_vec(), 0));
+        assert_eq!(write(&mut outbox, 1), (b"c".to_vec(), 2));
+        assert_eq!(write(&mut outbox, 9), (b"def".to_vec(), 0));
+        assert_eq!(outbox.backlog(), Backlog::default());
+    }
+
+    #[test]
+    fn a_whole_message_includes_its_token_and_ends_once_it_is_begun() {
+        let mut outbox = Outbox::default();
+        outbox.push(&message("ab", "c", 1), true);
+        outbox.push(&message("d", "e", 0), true);
+        assert_eq!(outbox.next_whole(), Some(4));
+        assert_eq!(write(&mut outbox, 1).0, [wire::DESCRIPTORS]);
+        assert_eq!(outbox.next_whole(), None);
+        write(&mut outbox, 3);
+        assert_eq!(outbox.next_whole(), Some(2));
+    }
+}

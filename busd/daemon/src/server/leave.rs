@@ -1,0 +1,53 @@
+//! A peer's departure, in the steps between which its task waits.
+//!
+//! Nothing may be on its way to the peer when its calls are failed, or a caller could miss its answer; nothing
+//! from it, or a caller could get two.
+
+use super::Server;
+use busway_core::PeerId;
+use busway_shared::lane::LaneId;
+
+impl Server {
+    /// Stops new redirects from and to a peer, and returns its lane.
+    pub fn close_lane(&mut self, peer: PeerId) -> Option<LaneId> {
+        let lane = self.peers.lane(peer)?;
+        self.lanes()?.close(lane);
+        Some(lane)
+    }
+
+    /// Whether the redirects from and to a closed lane have ended.
+    pub fn is_idle(&mut self, lane: LaneId, overdue: bool) -> bool {
+        if overdue {
+            self.overrule_marks_on(lane);
+        }
+        self.lanes().is_none_or(|lanes| lanes.settle(lane) && lanes.cell(lane).is_idle())
+    }
+
+    /// Releases the peer's names, fails the calls that wait for it, and closes its unix socket.
+    pub fn disconnect(&mut self, peer: PeerId) {
+        // What its last messages earned it, as far as that fits.
+        let _ = self.peers.flush(peer);
+        self.bus.disconnect(peer, &mut self.peers);
+        if let Some(lane) = self.peers.connections.remove(&peer).and_then(|connection| connection.lane) {
+            self.fail_inline_calls(lane);
+        }
+        self.commit(None);
+    }
+
+    /// Cuts off the lane of a peer that has left, unless a redirect is still in doubt.
+    pub fn evict(&mut self, lane: LaneId, overdue: bool) -> bool {
+        if !(self.is_idle(lane, overdue) && self.lanes().is_none_or(|lanes| lanes.evict(lane))) {
+            return false;
+        }
+        // A redirect that was in doubt may have brought a call, or lost a reply.
+        self.fail_inline_calls(lane);
+        self.commit(None);
+        true
+    }
+
+    fn fail_inline_calls(&mut self, callee: LaneId) {
+        for (caller, serial) in self.lanes().map(|lanes| lanes.take_owed(callee)).unwrap_or_default() {
+            self.bus.fail_call(caller, serial, &mut self.peers);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! System calls on unix sockets, in the shapes that the daemon uses.
+
+#![allow(unsafe_code)]
+
+use busway_core::Credentials;
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// The most descriptors that the kernel passes in one call.
+pub const MAX_DESCRIPTORS: usize = 253;
+
+const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
+
+/// Writes bytes, the first of which carries the descriptors.
+pub fn send(
+    socket: impl AsFd,
+    bytes: &[IoSlice<'_>],
+    descriptors: &[impl AsFd],
+) -> rustix::io::Result<usize> {
+    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+        return Err(Errno::INVAL);
+    }
+    rustix::net::sendmsg(socket, bytes, &mut control, SendFlags::NOSIGNAL)
+}
+
+/// Reads bytes, and the descriptors that come with them. Fails with EMFILE if some of those were lost.
+pub fn receive(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    descriptors: &mut impl Extend<OwnedFd>,
+) -> rustix::io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received =
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    if received.flags.contains(ReturnFlags::CTRUNC) { Err(Errno::MFILE) } else { Ok(received.bytes) }
+}
+
+/// Who connected a socket. The pid is absent if that process is outside the bus's pid namespace.
+pub fn credentials(socket: impl AsFd) -> io::Result<Credentials> {
+    // A `ucred`. Rustix's own type cannot hold the pid 0.
+    let [pid, uid, gid] = numbers(&option(socket.as_fd(), libc::SO_PEERCRED)?)[..] else {
+        return Err(Errno::INVAL.into());
+    };
+    let groups = option(socket.as_fd(), libc::SO_PEERGROUPS).ok().map(|bytes| {
+        let mut groups = numbers(&bytes);
+        groups.push(gid);
+        groups.sort_unstable();
+        groups.dedup();
+        groups
+    });
+    let security_label = option(socket.as_fd(), libc::SO_PEERSEC).ok().and_then(|mut label| {
+        label.truncate(label.iter().position(|&byte| byte == 0).unwrap_or(label.len()));
+        (!label.is_empty()).then_some(label)
+    });
+    Ok(Credentials { uid, pid: (pid != 0).then_some(pid), groups, security_label })
+}
+
+fn numbers(bytes: &[u8]) -> Vec<u32> {
+    bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect()
+}
+
+/// A socket option of any length.
+fn option(socket: BorrowedFd<'_>, name: libc::c_int) -> io::Result<Vec<u8>> {
+    let mut len: libc::socklen_t = 64;
+    loop {
+        let mut value = vec![0; len as usize];
+        // SAFETY: the kernel writes at most `len` bytes, which `value` has.
+        let result = unsafe {
+            libc::getsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_SOCKET,
+                name,
+                value.as_mut_ptr().cast(),
+                &raw mut len,
+            )
+        };
+        if result == 0 {
+            value.truncate(len as usize);
+            return Ok(value);
+        }
+        let error = io::Error::last_os_error();
+        if error.raw_os_error() != Some(libc::ERANGE) || len as usize <= value.len() {
+            return Err(error);
+        }
+    }
+}
+
+/// Lets the event loop wait for a descriptor.
+pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is owned, and nobody replaces it inside the `AsyncFd`.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
+}
+
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    const { assert!(N <= 256, "only so many bytes come whole") };
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}

@@ -1,0 +1,48 @@
+//! The task that sees a stalled peer's output through. It lives only while there is some.
+
+use super::backoff::Backoff;
+use super::{Daemon, HOLD_DEADLINE};
+use crate::connection::Stall;
+use crate::sys;
+use busway_core::PeerId;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub async fn retry(daemon: Rc<Daemon>, peer: PeerId) {
+    let mut backoff = Backoff::new();
+    let mut writable = None;
+    let mut last = None;
+    while let Some(stall) = daemon.with(|server| server.retry(peer)) {
+        let progress = daemon.with(|server| Some((stall, server.connection(peer)?.outbox.written())));
+        if std::mem::replace(&mut last, progress) != progress {
+            backoff = Backoff::new();
+        }
+        match stall {
+            Stall::Socket => {
+                writable = writable.or_else(|| watch(&daemon, peer));
+                match &writable {
+                    Some(socket) => {
+                        socket.writable().await.into_iter().for_each(|mut ready| ready.clear_ready())
+                    }
+                    None => backoff.pause().await,
+                }
+            }
+            Stall::Marks => {
+                if backoff.has_lasted(HOLD_DEADLINE) {
+                    daemon.with(|server| server.overrule_marks(peer));
+                }
+                tokio::select! { () = daemon.unmarked.notified() => {}, () = backoff.pause() => {} }
+            }
+            Stall::Room => backoff.pause().await,
+        }
+    }
+}
+
+/// A socket that is always watched for room would wake the daemon whenever its client reads. So this watches a
+/// duplicate, and only for the time being.
+fn watch(daemon: &Rc<Daemon>, peer: PeerId) -> Option<AsyncFd<OwnedFd>> {
+    let duplicate = daemon.with(|server| server.connection(peer)?.socket.get_ref().try_clone().ok())?;
+    sys::watch(duplicate, Interest::WRITABLE).ok()
+}

@@ -1,0 +1,95 @@
+//! The life of one connection. Only its own task ends it, and only after reading all that the client wrote.
+
+use super::backoff::Backoff;
+use super::hand_over::hand_over;
+use super::{Daemon, HOLD_DEADLINE};
+use crate::connection::hang_up;
+use crate::server::{Input, Server};
+use busway_core::PeerId;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::OwnedSemaphorePermit;
+
+/// How long a disconnected client may take to read what is in its lane socket.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+
+/// `incomplete` is the connection's place among those that have yet to say Hello.
+pub async fn serve(
+    daemon: Rc<Daemon>,
+    socket: Rc<AsyncFd<OwnedFd>>,
+    inline: bool,
+    incomplete: OwnedSemaphorePermit,
+) {
+    let (accepted, patience) =
+        daemon.with(|server| (server.accept(socket.clone()), server.settings.auth_timeout));
+    let Ok(peer) = accepted.inspect_err(|error| tracing::warn!("cannot tell who connected: {error}")) else {
+        return;
+    };
+
+    let mut far_end = None;
+    let arrival = async {
+        if inline {
+            far_end = Some(hand_over(&daemon, peer, &socket).await?);
+        }
+        read(&daemon, peer, &socket, |server| {
+            server.connection(peer).is_some_and(|connection| connection.named)
+        })
+        .await
+    };
+    let arrival = tokio::time::timeout(patience, arrival).await;
+    drop(incomplete);
+    match arrival {
+        Ok(Some(())) => drop(read(&daemon, peer, &socket, |_| false).await),
+        Ok(None) => {}
+        Err(_) => daemon
+            .with(|server| server.log(peer, "disconnecting", &"it did not say Hello within auth_timeout")),
+    }
+
+    let lane = daemon.with(|server| server.close_lane(peer));
+    if let Some(lane) = lane {
+        Backoff::until(HOLD_DEADLINE, |overdue| {
+            daemon.with(|server| server.is_idle(lane, overdue)) || overdue
+        })
+        .await;
+    }
+    daemon.with(|server| server.disconnect(peer));
+    // A task that retries its output may hold a duplicate.
+    hang_up(socket.get_ref());
+    drop((socket, far_end));
+    if let Some(lane) = lane {
+        Backoff::until(HOLD_DEADLINE, |overdue| daemon.with(|server| server.evict(lane, overdue))).await;
+        let vacate =
+            |overdue| daemon.with(|server| server.lanes().is_none_or(|lanes| lanes.vacate(lane, overdue)));
+        Backoff::until(DRAIN_DEADLINE, vacate).await;
+    }
+}
+
+/// Deals with a peer's input until `enough`. Returns `None` if the connection ends first.
+async fn read(
+    daemon: &Rc<Daemon>,
+    peer: PeerId,
+    socket: &AsyncFd<OwnedFd>,
+    enough: impl Fn(&Server) -> bool,
+) -> Option<()> {
+    let mut unsettled = None;
+    while !daemon.with(|server| enough(server)) {
+        let mut ready = socket.readable().await.ok()?;
+        match daemon.with(|server| server.receive(peer)) {
+            Input::Drained => ready.clear_ready(),
+            Input::More => tokio::task::yield_now().await,
+            Input::End => return None,
+            Input::Unsettled => {
+                let backoff = unsettled.get_or_insert_with(Backoff::new);
+                if ready.ready().is_read_closed() && backoff.has_lasted(HOLD_DEADLINE) {
+                    return None;
+                }
+                backoff.pause().await;
+                continue;
+            }
+        }
+        unsettled = None;
+    }
+    Some(())
+}
