@@ -21,6 +21,7 @@ use crate::privileges::Privileges;
 use crate::process::CommandExt;
 use crate::signals::Signals;
 
+/// There is no `--install` for these: Debian's dbus-broker makes itself the machine's own bus.
 const PACKAGES: &[Package] = &[
     Package { name: "dbus-daemon", probe: "command -v dbus-daemon" },
     Package { name: "dbus-broker", probe: "command -v dbus-broker-launch" },
@@ -39,9 +40,6 @@ pub struct Args {
     /// Print one JSON object instead of the table
     #[arg(long)]
     json: bool,
-    /// Install missing packages with apt-get
-    #[arg(long)]
-    install: bool,
     /// What to time; all of them by default
     #[arg(value_name = "WORKLOAD", value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.map(|w| w.name)))]
     workloads: Vec<String>,
@@ -70,7 +68,7 @@ const WORKLOADS: [Workload; 8] = [
 
 pub fn main(args: &Args) -> Result<()> {
     let pinned = cpu_set(&args.cpus)?;
-    packages::require(PACKAGES, args.install)?;
+    packages::check(PACKAGES)?;
     let binaries = Binaries::get()?;
     let load = cargo::build_release("bench-load", &[])?;
     let privileges = Privileges::acquire().context("cannot time the inline lane")?;

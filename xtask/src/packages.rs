@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::process::CommandExt;
 
@@ -16,16 +16,22 @@ pub struct Package {
 
 /// Succeeds if all `packages` are there. The missing ones are installed if `install`, or else named.
 pub fn require(packages: &[Package], install: bool) -> Result<()> {
-    let mut absent = missing(packages);
+    let absent = missing(packages);
     if install && !absent.is_empty() {
         self::install(&absent)?;
-        absent = missing(packages);
+        return check(packages);
     }
+    refuse(&absent).map_err(|error| anyhow!("{error}, or pass --install"))
+}
+
+/// Succeeds if all `packages` are there, and names the missing ones otherwise.
+pub fn check(packages: &[Package]) -> Result<()> {
+    refuse(&missing(packages))
+}
+
+fn refuse(absent: &[&str]) -> Result<()> {
     let names = absent.join(" ");
-    ensure!(
-        absent.is_empty(),
-        "missing packages: {names}\nPass --install, or run `sudo apt-get install {names}` or its like"
-    );
+    ensure!(absent.is_empty(), "missing packages: {names}\nRun `sudo apt-get install {names}` or its like");
     Ok(())
 }
 
