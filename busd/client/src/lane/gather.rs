@@ -50,24 +50,27 @@ impl<'a> Gather<'a> {
     pub fn read<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
         match self.first.get(offset..).and_then(<[u8]>::first_chunk) {
             Some(bytes) => Some(*bytes),
-            None => self.read_across(offset),
+            None => {
+                let mut bytes = [0; N];
+                self.read_across(offset, &mut bytes).map(|()| bytes)
+            }
         }
     }
 
     #[cold]
-    fn read_across<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
-        let mut source = self.skip(offset).slices(N).flatten();
-        let mut bytes = [0; N];
-        for byte in &mut bytes {
+    #[inline(never)]
+    fn read_across(&self, offset: usize, bytes: &mut [u8]) -> Option<()> {
+        let mut source = self.skip(offset).slices(bytes.len()).flatten();
+        for byte in bytes {
             *byte = *source.next()?;
         }
-        Some(bytes)
+        Some(())
     }
 }
 
 /// A list of pieces for one system call.
 pub struct List<'a> {
-    pieces: [Piece<'a>; 32],
+    pieces: [Piece<'a>; 16],
     count: usize,
 }
 
@@ -84,7 +87,11 @@ impl<'a> List<'a> {
     }
 
     /// Adds the first `len` bytes of `source`. Fails if it has fewer, or once the list is full.
+    #[inline]
     pub fn extend(&mut self, source: Gather<'a>, len: usize) -> Option<()> {
+        if let Some(bytes) = source.first.get(..len) {
+            return self.push(bytes);
+        }
         let mut added = 0;
         for slice in source.slices(len) {
             self.push(slice)?;

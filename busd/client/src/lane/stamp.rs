@@ -41,6 +41,7 @@ pub struct Stamp {
 
 impl Stamp {
     /// Stamps the message that `bytes` begin with, unless the router is sure to decline it.
+    #[inline(always)]
     pub fn new(bytes: &Gather, sender: &Sender, turn: u64) -> Option<Self> {
         let mut fixed = bytes.read(0)?;
         let frame = Frame::parse(&fixed).ok()?;
@@ -69,6 +70,7 @@ impl Stamp {
     }
 
     /// Lists the stamped message and its trailer. Fails if `bytes` end early, or are in too many pieces.
+    #[inline(always)]
     pub fn list<'a>(&'a self, bytes: Gather<'a>, list: &mut List<'a>) -> Option<()> {
         let Frame { body_start, len, .. } = self.frame;
         list.push(&self.fixed)?;
