@@ -122,7 +122,8 @@ impl<'a> Run<'a> {
     }
 
     fn show(&self, id: Id) -> String {
-        format!("{}'s {:?}", self.histories[id.sender].name, self.event(id))
+        let History { name, events, .. } = &self.histories[id.sender];
+        format!("{name}'s {:?} (event {} of {})", self.event(id), id.place + 1, events.len())
     }
 
     fn recipients(&self) -> impl Iterator<Item = (&History, &[Id])> {

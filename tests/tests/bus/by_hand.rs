@@ -161,7 +161,12 @@ fn a_message_cut_across_writes_gets_nothing_through(bus: &Bus) {
     let bytes = scene.with_trailer(&scene.honest().arg("some text"));
     for cut in [1, 16, 40, bytes.len() - TRAILER_LEN, bytes.len() - 1] {
         for part in [&bytes[..cut], &bytes[cut..]] {
-            scene.assert_declined(&format!("a part of a message cut at {cut}"), part, &["frame", "invalid"]);
+            // Whatever a part ends with is read as its trailer.
+            scene.assert_declined(
+                &format!("a part of a message cut at {cut}"),
+                part,
+                &["frame", "invalid", "turn"],
+            );
         }
     }
     scene.assert_only_the_truth_arrives();

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         Target::ALL,
         [
             a_call_and_its_reply_carry_descriptors,
+            a_count_of_no_descriptors_is_valid,
             many_descriptors_keep_their_order,
             descriptors_stay_with_their_messages_in_a_backlog,
             a_broadcast_gives_each_recipient_the_descriptor,
@@ -64,6 +65,11 @@ fn a_call_and_its_reply_carry_descriptors(bus: &Bus) {
     callee.send(call.reply().fd(file_with("back")).big_endian(true));
     assert_eq!(contents(&caller.answer(serial)), ["back"]);
     bus.expect_carried(2, || caller.round_trip(&mut callee));
+}
+
+fn a_count_of_no_descriptors_is_valid(bus: &Bus) {
+    let [mut sender, mut recipient] = bus.clients();
+    crate::delivery::pass(&mut sender, Message::signal("None").with(field::UNIX_FDS, 0), &mut recipient);
 }
 
 fn many_descriptors_keep_their_order(bus: &Bus) {

@@ -85,7 +85,7 @@ fn a_recipient_without_a_lane_is_the_daemons_to_serve(bus: &Bus) {
     let (mut sender, mut plain) = (bus.client(), bus.client_via(Via::Unix));
     plain.add_match("member='Heard'");
     bus.expect_declined("destination", || sender.round_trip(&mut plain));
-    bus.expect_declined("recipients", || {
+    bus.expect_declined("destination", || {
         sender.send(Message::signal("Heard"));
         assert_eq!(plain.recv().member(), "Heard");
     });

@@ -47,14 +47,11 @@ fn main() -> ExitCode {
         busdctl::register,
         privileges::register,
         lane::register,
+        by_hand::register,
+        misuse::register,
         order::register,
     ] {
         register(&mut suite);
-    }
-    // Until they have passed in the guests, these run only on request.
-    if std::env::var_os("BUSWAY_TEST_MISUSE").is_some() {
-        by_hand::register(&mut suite);
-        misuse::register(&mut suite);
     }
     suite.run()
 }

@@ -28,7 +28,6 @@ type Oddity = fn(Message) -> Message;
 const ODDITIES: &[(&str, Oddity)] = &[
     ("a_message_without_a_body", |m| m),
     ("an_empty_signature_field", |m| m.with(field::SIGNATURE, Value::Signature(String::new()))),
-    ("a_count_of_no_descriptors", |m| m.with(field::UNIX_FDS, 0)),
     ("a_header_in_reverse_order", |m| { let mut m = m.arg("text"); m.fields.reverse(); m }),
     ("the_highest_serial", |m| m.serial(u32::MAX)),
     ("an_unknown_flag", |m| m.flags(0xf7)),

@@ -13,7 +13,6 @@ pub fn register(suite: &mut Suite) {
         Target::BUSES,
         [
             a_path_address_is_printed_with_its_guid,
-            an_abstract_address_takes_clients,
             a_runtime_address_is_bus_in_the_runtime_directory,
             two_addresses_lead_to_one_bus,
             sigterm_ends_the_bus_and_removes_its_sockets,
@@ -23,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         suite,
         &[Target::Reference, Target::Daemon],
         [
+            an_abstract_address_takes_clients,
             a_tmpdir_address_gets_a_name_of_its_own,
             a_dir_address_is_a_socket_in_that_directory,
             escapes_in_an_address_are_undone_and_printed_again,
@@ -42,6 +42,7 @@ pub fn register(suite: &mut Suite) {
             a_configuration_that_denies_by_omission_is_refused,
         ]
     );
+    add!(suite, Target::INLINE, [an_abstract_address_cannot_be_required_to_have_a_lane]);
 }
 
 fn listening(target: Target, address: impl FnOnce(&Path) -> String) -> Setup {
@@ -85,8 +86,13 @@ fn a_path_address_is_printed_with_its_guid(bus: &Bus) {
 fn an_abstract_address_takes_clients(target: Target) {
     let bus = listening(target, |dir| format!("unix:abstract={}/bus", dir.display())).start();
     assert_eq!(address_value(bus.address(), "abstract").unwrap(), bus.dir().join("bus"));
-    bus.client_via(Via::Unix).round_trip(&mut bus.client_via(Via::Unix));
+    assert_serves(&bus);
     assert_eq!(sockets_in(bus.dir()), BTreeSet::new());
+}
+
+fn an_abstract_address_cannot_be_required_to_have_a_lane(target: Target) {
+    let setup = listening(target, |dir| format!("unix:abstract={}/bus", dir.display()));
+    assert!(refusal(&mut setup.command()).contains("abstract"));
 }
 
 fn a_tmpdir_address_gets_a_name_of_its_own(target: Target) {
