@@ -21,9 +21,8 @@ pub const PACKAGES: &[Package] = &[
     Package { name: "dbus-tests", probe: "command -v dbus-test-tool" },
     Package { name: "systemd", probe: "command -v busctl" },
     Package { name: "libglib2.0-bin", probe: "command -v gdbus" },
-    Package { name: "python3-dbus", probe: "/usr/bin/python3 -c 'import dbus'" },
-    Package { name: "python3-gi", probe: "/usr/bin/python3 -c 'from gi.repository import Gio'" },
     Package { name: "strace", probe: "command -v strace" },
+    Package { name: "binutils", probe: "command -v readelf" },
 ];
 
 #[derive(clap::Args)]

@@ -7,15 +7,15 @@ mod kernel;
 
 use std::fmt::Write;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use self::kernel::{Kernel, Series};
-use crate::cargo::{self, BIN_DIR, Binaries, Executable};
+use crate::cargo::{self, BIN_DIR, Binaries};
 use crate::packages::{self, Package};
-use crate::process::quote;
+use crate::process::{CommandExt, quote};
 use crate::signals::Signals;
 use crate::test::{self, REQUIRE_LANE, REQUIRE_TOOLS};
 
@@ -76,24 +76,32 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::from(failure.unwrap_or(0)))
 }
 
-/// The test executables whose results depend on the kernel: a package's directory, and one target or all.
-const KERNEL_TESTS: &[(&str, Option<&str>)] =
-    &[("loader", None), ("busd/preload", None), ("tests", Some("inline")), ("tests", Some("mixed"))];
+/// The tests whose results depend on the kernel: a package's directory, and filters on their names.
+const KERNEL_TESTS: &[(&str, &[&str])] =
+    &[("loader", &[""]), ("busd/preload", &[""]), ("tests", &["inline::", "mixed::"])];
 
 fn write_tests(job: &mut String) -> Result<()> {
     writeln!(job, "export {REQUIRE_TOOLS}=1 {BIN_DIR}={}", quote_path(&Binaries::get()?.dir)?)?;
     writeln!(job, "status=0")?;
     let executables = test::build()?;
-    for &(package, target) in KERNEL_TESTS {
+    for &(package, filters) in KERNEL_TESTS {
         let directory = cargo::root().join(package);
-        let is_wanted =
-            |test: &&Executable| test.package == directory && target.is_none_or(|name| name == test.target);
-        let mut tests: Vec<_> = executables.iter().filter(is_wanted).collect();
-        ensure!(!tests.is_empty(), "cargo built no test {} in {package}", target.unwrap_or("at all"));
-        tests.sort_by_key(|test| &test.target);
-        for test in tests {
-            writeln!(job, "echo {}", quote(&format!("Running {} of {package}", test.target)))?;
-            writeln!(job, "cd {} && {} || status=1", quote_path(&directory)?, quote_path(&test.path)?)?;
+        writeln!(job, "cd {} || exit", quote_path(&directory)?)?;
+        for filter in filters {
+            let mut is_matched = false;
+            for test in executables.iter().filter(|test| test.package == directory) {
+                if Command::new(&test.path).args(["--list", filter]).read()?.contains(": test") {
+                    is_matched = true;
+                    writeln!(
+                        job,
+                        "echo {}",
+                        quote(&format!("Running {} of {package} {filter}", test.target))
+                    )?;
+                    writeln!(job, "{} {} || status=1", quote_path(&test.path)?, quote(filter))?;
+                }
+            }
+            // After a renaming, the guests would otherwise pass by running nothing.
+            ensure!(is_matched || filter.is_empty(), "no test of {package} matches {filter}");
         }
     }
     Ok(writeln!(job, "exit $status")?)
