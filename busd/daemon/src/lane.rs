@@ -101,7 +101,7 @@ impl Lanes {
     }
 
     /// Keeps the router from repeating a serial that the core tracks for this caller, and from passing its limit.
-    pub fn set_pending(&self, lane: LaneId, count: usize, highest_serial: u32) {
+    fn set_pending(&self, lane: LaneId, count: usize, highest_serial: u32) {
         self.cell(lane).set_floor(if count + SLOTS > self.max_replies { u32::MAX } else { highest_serial });
     }
 

@@ -16,7 +16,7 @@ impl Lanes {
         let Some(tenant) = self.tenant_mut(lane) else { return Ok(()) };
         tenant.overdue &= marked;
         let (overdue, leaving) = (tenant.overdue, tenant.leaving);
-        if marked {
+        if marked && (overdue || !connection.outbox.is_empty()) {
             // The message in doubt may arrive at any moment, so none may be half there. The peer stays held, or
             // new marks could not be told from that one.
             while let Some(len) =

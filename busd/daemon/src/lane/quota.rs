@@ -63,7 +63,8 @@ impl Quota {
 
     fn window_for(&self, uid: u32) -> Option<u16> {
         let user = self.users.get(&uid).copied().unwrap_or_default();
-        let fair = self.max_messages / (16 * (user.lanes + 32));
+        // Over any number of lanes, these sum to about a quarter of the whole.
+        let fair = self.max_messages * 8 / (user.lanes + 32).pow(2);
         let window = u16::try_from(fair).unwrap_or(MAX_WINDOW).clamp(MIN_WINDOW, MAX_WINDOW);
         let allowed = (uid < FIRST_REGULAR_UID || self.listed_users.contains(&uid))
             && self.total.lanes < self.max_lanes

@@ -3,10 +3,12 @@
 //! The copy may lack things, since the router then declines, but it is never wrong while the generation is even.
 
 use super::Lanes;
+use busway_core::{Change, PeerId};
 use busway_shared::index::{self, Shape};
 use busway_shared::lane::maps::{Name, Rule, RuleKey};
 use busway_shared::lane::{Atomic, LaneId};
 use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU64;
 
 #[derive(Default)]
 pub struct Tables {
@@ -19,8 +21,34 @@ pub struct Tables {
 }
 
 impl Lanes {
+    /// Mirrors a change in the core.
+    pub fn publish(&mut self, change: Change<'_>, lane_of: impl Fn(PeerId) -> Option<LaneId>) {
+        match change {
+            Change::Named { peer, name } => {
+                if let Some(lane) = lane_of(peer) {
+                    self.cell(lane).set_name(name);
+                }
+            }
+            Change::Owner { name, owner } => self.publish_name(name, owner.and_then(lane_of)),
+            Change::Rule { bucket, position, rule } => {
+                // The router never sees a signal from the driver, or from a peer without a lane.
+                if NonZeroU64::new(bucket.sender).is_none_or(|sender| lane_of(PeerId(sender)).is_some()) {
+                    let rule =
+                        rule.map(|(peer, encoded)| Rule::new(lane_of(peer).unwrap_or(LaneId::NONE), encoded));
+                    self.publish_rule(RuleKey { bucket, position: position.into() }, rule);
+                }
+            }
+            Change::Shapes(shapes) => self.publish_shapes(shapes),
+            Change::Pending { caller, count, highest_serial } => {
+                if let Some(lane) = lane_of(caller) {
+                    self.set_pending(lane, count, highest_serial);
+                }
+            }
+        }
+    }
+
     /// `owner` is `None` also if the owner has no lane.
-    pub fn publish_name(&mut self, name: &str, owner: Option<LaneId>) {
+    fn publish_name(&mut self, name: &str, owner: Option<LaneId>) {
         let hash = index::hash(self.kernel.control().seed.load(), name.as_bytes());
         let concerned =
             self.tables.names.get(&hash).map_or(owner.is_some(), |published| **published == *name);
@@ -36,7 +64,7 @@ impl Lanes {
         }
     }
 
-    pub fn publish_rule(&mut self, key: RuleKey, rule: Option<Rule>) {
+    fn publish_rule(&mut self, key: RuleKey, rule: Option<Rule>) {
         self.begin_change();
         self.tables.missing.remove(&key);
         let Some(rule) = rule else { return self.kernel.remove_rule(key) };
@@ -50,7 +78,7 @@ impl Lanes {
         }
     }
 
-    pub fn publish_shapes(&mut self, shapes: &[Shape]) {
+    fn publish_shapes(&mut self, shapes: &[Shape]) {
         self.begin_change();
         for (word, shape) in self.kernel.control().shapes.iter().zip(shapes) {
             word.store(shape.to_bits());

@@ -3,11 +3,9 @@
 use crate::connection::{Connection, Stall};
 use crate::lane::Lanes;
 use busway_core::{Backlog, Change, Host, Outgoing, PeerId, Status};
-use busway_shared::lane::maps::{Rule, RuleKey};
 use busway_shared::lane::{Cell, Decline, LaneId};
 use rustc_hash::FxHashMap;
 use std::fmt::Display;
-use std::num::NonZeroU64;
 
 pub struct Peers {
     /// The daemon chooses the keys, so a fast hash is safe.
@@ -87,27 +85,8 @@ impl Host for Peers {
         {
             connection.named = true;
         }
-        let Ok(lanes) = &mut self.lanes else { return };
-        let lane_of = |peer| self.connections.get(&peer).and_then(|connection| connection.lane);
-        match change {
-            Change::Named { peer, name } => {
-                lane_of(peer).into_iter().for_each(|lane| lanes.cell(lane).set_name(name))
-            }
-            Change::Owner { name, owner } => lanes.publish_name(name, owner.and_then(lane_of)),
-            // The router never sees a signal from the driver, or from a peer without a lane.
-            Change::Rule { bucket, .. }
-                if NonZeroU64::new(bucket.sender).is_some_and(|sender| lane_of(PeerId(sender)).is_none()) => {
-            }
-            Change::Rule { bucket, position, rule } => {
-                let rule = rule.map(|(subscriber, encoded)| {
-                    Rule::new(lane_of(subscriber).unwrap_or(LaneId::NONE), encoded)
-                });
-                lanes.publish_rule(RuleKey { bucket, position: position.into() }, rule);
-            }
-            Change::Shapes(shapes) => lanes.publish_shapes(shapes),
-            Change::Pending { caller, count, highest_serial } => {
-                lane_of(caller).into_iter().for_each(|lane| lanes.set_pending(lane, count, highest_serial));
-            }
+        if let Ok(lanes) = &mut self.lanes {
+            lanes.publish(change, |peer| self.connections.get(&peer)?.lane);
         }
     }
 
