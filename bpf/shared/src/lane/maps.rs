@@ -223,3 +223,32 @@ impl NewStorage {
         Self(identity, [0; _])
     }
 }
+
+/// All that policy can tell of a message without descriptors. The router forwards it only if the daemon has
+/// published this very key, or both classes are [`Decision::UNRESTRICTED`].
+///
+/// A field holds [`Decision::ABSENT`], [`Decision::UNMENTIONED`], or the id of its text among those that the
+/// policy mentions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C, align(8))]
+pub struct Decision {
+    pub sender_class: u32,
+    pub recipient_class: u32,
+    pub path: u32,
+    pub interface: u32,
+    pub member: u32,
+    pub error_name: u32,
+    /// The message type. A reply is one that was requested.
+    pub kind: u32,
+    /// 1 if the message has no DESTINATION.
+    pub broadcast: u32,
+}
+
+impl Decision {
+    /// The class of the peers that may send and receive everything.
+    pub const UNRESTRICTED: u32 = 0;
+
+    pub const ABSENT: u32 = 0;
+    pub const UNMENTIONED: u32 = 1;
+    pub const FIRST_ATOM: u32 = 2;
+}
