@@ -3,7 +3,9 @@
 use crate::Handles;
 use crate::sys::{Mapping, Plain};
 use aya::maps::{HashMap, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
-use busway_shared::lane::maps::{Control, Identity, Name, NewStorage, Order, Rule, RuleKey, answer};
+use busway_shared::lane::maps::{
+    Atom, Control, Decision, Identity, Name, NewStorage, Order, Rule, RuleKey, answer,
+};
 use busway_shared::lane::{Atomic, Cell, LANES, LaneId};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use std::io::{self, IoSlice};
@@ -31,6 +33,8 @@ pub struct Kernel {
     storage: SkStorage<MapData, Plain<NewStorage>>,
     names: HashMap<MapData, u64, Plain<Name>>,
     rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
+    atoms: HashMap<MapData, u64, Plain<Atom>>,
+    decisions: HashMap<MapData, Plain<Decision>, u64>,
     doorbell: RingBuf<MapData>,
     injector: OwnedFd,
     /// The sinks and the like, which need only stay open.
@@ -48,6 +52,8 @@ impl Kernel {
             storage: typed(next()?)?,
             names: typed(next()?)?,
             rules: typed(next()?)?,
+            atoms: typed(next()?)?,
+            decisions: typed(next()?)?,
             doorbell: typed(next()?)?,
             injector: next()?,
             _kept: handles.collect(),
@@ -93,6 +99,24 @@ impl Kernel {
     pub fn remove_rule(&mut self, key: RuleKey) {
         // It fails only if there is no such rule.
         let _ = self.rules.remove(&Plain(key));
+    }
+
+    pub fn insert_atom(&mut self, key: u64, atom: Atom) -> io::Result<()> {
+        self.atoms.insert(key, Plain(atom), 0).map_err(system_error)
+    }
+
+    pub fn remove_atom(&mut self, key: u64) {
+        // It fails only if there is no such atom.
+        let _ = self.atoms.remove(&key);
+    }
+
+    pub fn insert_decision(&mut self, decision: Decision) -> io::Result<()> {
+        self.decisions.insert(Plain(decision), 0, 0).map_err(system_error)
+    }
+
+    pub fn remove_decision(&mut self, decision: Decision) {
+        // It fails only if there is no such decision.
+        let _ = self.decisions.remove(&Plain(decision));
     }
 
     /// Appends at most 32 kB to a lane's queue, and returns how many bytes went. None go if its window is full,

@@ -15,7 +15,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../busway.bpf.o");
 
 /// The maps in the order of their [`Handles`]. The injector's socket follows them.
-const MAPS: [&str; 7] = ["CONTROL", "CELLS", "SOCKETS", "STORAGE", "NAMES", "RULES", "DOORBELL"];
+const MAPS: [&str; 9] =
+    ["CONTROL", "CELLS", "SOCKETS", "STORAGE", "NAMES", "RULES", "ATOMS", "DECISIONS", "DOORBELL"];
 
 /// The descriptors that make up a [`Kernel`]: maps and sockets, and no program. They can be passed to another
 /// process, in their order.

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use busway_shared::lane::Cell;
-use busway_shared::lane::maps::{Control, Name, NewStorage, Offsets, Rule, RuleKey};
+use busway_shared::lane::maps::{Atom, Control, Decision, Name, NewStorage, Offsets, Rule, RuleKey};
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::thread::UnshareFlags;
 use std::io;
@@ -22,7 +22,7 @@ macro_rules! plain {
         unsafe impl aya::Pod for Plain<$name> {}
     )*};
 }
-plain!(Name, NewStorage, Offsets, Rule, RuleKey);
+plain!(Atom, Decision, Name, NewStorage, Offsets, Rule, RuleKey);
 
 /// A type that may lie in memory which the kernel changes.
 ///

@@ -7,6 +7,7 @@
 mod injector;
 mod kernel;
 mod maps;
+mod permit;
 mod resolve;
 mod router;
 mod write;

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf, SkStorage, SockMap};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
-use busway_shared::lane::maps::{self, Control, Name, Rule, RuleKey, Storage};
+use busway_shared::lane::maps::{self, Atom, Control, Decision, Name, Rule, RuleKey, Storage};
 use busway_shared::lane::{Cell, LANES, LaneId};
 use core::ptr;
 
@@ -41,6 +41,13 @@ static NAMES: HashMap<u64, [u64; words::<Name>()], { maps::MAX_NAMES }, TABLE> =
 static RULES: HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], { maps::MAX_RULES }, TABLE> =
     HashMap::new();
 
+#[btf_map]
+static ATOMS: HashMap<u64, [u64; words::<Atom>()], { maps::MAX_ATOMS }, TABLE> = HashMap::new();
+
+/// A set: its values mean nothing.
+#[btf_map]
+static DECISIONS: HashMap<[u64; words::<Decision>()], u64, { maps::MAX_DECISIONS }, TABLE> = HashMap::new();
+
 /// Wakes the daemon. It then looks at every peer that it waits for, so a full ring loses nothing.
 #[btf_map]
 static DOORBELL: RingBuf<u64, { 64 * 1024 }> = RingBuf::new();
@@ -70,6 +77,18 @@ pub fn rule(key: &RuleKey) -> Option<&'static Rule> {
     unsafe {
         RULES.get_ptr(&*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>()).map(|value| &*value.cast())
     }
+}
+
+#[inline(always)]
+pub fn atom(key: u64) -> Option<&'static Atom> {
+    // SAFETY: as for `name`.
+    ATOMS.get_ptr(key).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn is_permitted(decision: &Decision) -> bool {
+    // SAFETY: the key is aligned words without padding.
+    DECISIONS.get_ptr(unsafe { &*ptr::from_ref(decision).cast::<[u64; words::<Decision>()]>() }).is_some()
 }
 
 /// The storage of the socket that is being written to.

@@ -19,7 +19,7 @@ pub fn destination(write: Write, summary: &Summary, matcher: &mut Matcher) -> Re
     let wanted = summary.field(field::DESTINATION).ok_or(Decline::Destination)?;
     let name = maps::name(summary.hash(field::DESTINATION)).ok_or(Decline::Destination)?;
     Decline::Destination.unless(matcher.equals(&name.text, name.len as usize, write, wanted))?;
-    Ok(name.owner)
+    Ok(name.value)
 }
 
 /// The one peer that has a rule for this signal, if any has.

@@ -5,7 +5,7 @@
 
 use crate::resolve;
 use crate::write::Write;
-use crate::{kernel, maps};
+use crate::{kernel, maps, permit};
 use busway_shared::frame::{FIXED_LEN, field, flag, kind};
 use busway_shared::lane::maps::{Control, Identity, Storage};
 use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, NAME_WORDS, Ticket};
@@ -67,10 +67,11 @@ fn forward(
     write: Write,
     len: usize,
     control: &'static Control,
-    Storage { identity, matcher, search, validator }: &mut Storage,
+    Storage { identity, matcher, search, decision, validator }: &mut Storage,
     sender: &Cell,
 ) -> Result<Outcome, Decline> {
     let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
+    Decline::Monitor.unless(control.watchers.load() == 0)?;
     let summary = validator.check_in(write, len, control.seed.load()).map_err(|fault| match fault {
         Fault::Budget => Decline::Budget,
         Fault::Length => Decline::Frame,
@@ -96,6 +97,7 @@ fn forward(
     };
 
     let recipient = maps::cell(lane).ok_or(Decline::Destination)?;
+    permit::check(write, summary, (sender, recipient), control, matcher, decision)?;
     Decline::Socket.unless(write.aim(lane))?;
     let departure = Departure {
         ticket,

@@ -3,9 +3,11 @@
 //! A peer is held from the moment that something is queued for it until its queue is empty.
 
 mod delivery;
+mod permits;
 mod quota;
 mod settle;
 mod tables;
+mod watchers;
 
 pub use quota::Quota;
 
@@ -14,9 +16,15 @@ use busway_core::{PeerId, Status};
 use busway_loader::{Kernel, Probed};
 use busway_shared::lane::maps::Identity;
 use busway_shared::lane::{Atomic, Cell, Decline, LaneId, SLOTS};
+use permits::Permits;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 use tables::Tables;
+use watchers::Newcomer;
+
+/// How long the daemon waits for a flight. A redirect takes microseconds, unless its sender is kept from running.
+pub const HOLD_DEADLINE: Duration = Duration::from_secs(2);
 
 /// The peer that a lane is given to, from the hand-over until its socket has left the map.
 struct Tenant {
@@ -24,6 +32,8 @@ struct Tenant {
     uid: u32,
     /// The bus's duplicate of the client's socket, so that it cannot leave the map during a redirect.
     socket: Option<OwnedFd>,
+    /// How many of its calls the core tracks, and their highest serial.
+    pending: (usize, u32),
     /// It may no longer send inline.
     barred: bool,
     /// It is held for good.
@@ -35,6 +45,8 @@ struct Tenant {
 pub struct Lanes {
     kernel: Kernel,
     tables: Tables,
+    permits: Permits,
+    newcomers: Vec<Newcomer>,
     quota: Quota,
     /// By lane, up to the highest that was ever given.
     tenants: Vec<Option<Tenant>>,
@@ -43,18 +55,22 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(kernel: Kernel, quota: Quota, core: &busway_core::Settings, max_message: usize) -> Self {
-        kernel.control().seed.store(core.hash_seed);
-        kernel.control().max_message.store(max_message as u64);
-        let max_replies = core.limits.max_replies_per_connection;
+    pub fn new(kernel: Kernel, quota: Quota, hash_seed: u64) -> Self {
+        kernel.control().seed.store(hash_seed);
         Self {
             kernel,
             tables: Tables::default(),
+            permits: Permits::default(),
+            newcomers: Vec::new(),
             quota,
             tenants: Vec::new(),
             vacant: Vec::new(),
-            max_replies,
+            max_replies: 0,
         }
+    }
+
+    pub fn set_max_message(&self, len: usize) {
+        self.kernel.control().max_message.store(len as u64);
     }
 
     pub fn would_grant(&mut self, uid: u32) -> bool {
@@ -78,8 +94,15 @@ impl Lanes {
 
         self.vacant.pop();
         self.quota.charge(uid, lane, window);
-        let tenant =
-            Tenant { peer, uid, socket: Some(socket), barred: false, leaving: false, overdue: false };
+        let tenant = Tenant {
+            peer,
+            uid,
+            socket: Some(socket),
+            pending: (0, 0),
+            barred: false,
+            leaving: false,
+            overdue: false,
+        };
         self.tenants[lane.0 as usize] = Some(tenant);
         Ok(Some(lane))
     }
@@ -101,8 +124,19 @@ impl Lanes {
     }
 
     /// Keeps the router from repeating a serial that the core tracks for this caller, and from passing its limit.
-    fn set_pending(&self, lane: LaneId, count: usize, highest_serial: u32) {
+    fn set_pending(&mut self, lane: LaneId, count: usize, highest_serial: u32) {
         self.cell(lane).set_floor(if count + SLOTS > self.max_replies { u32::MAX } else { highest_serial });
+        if let Some(tenant) = self.tenant_mut(lane) {
+            tenant.pending = (count, highest_serial);
+        }
+    }
+
+    fn set_max_replies(&mut self, max_replies: usize) {
+        self.max_replies = max_replies;
+        let pending: Vec<_> = self.tenants().map(|(lane, tenant)| (lane, tenant.pending)).collect();
+        for (lane, (count, highest_serial)) in pending {
+            self.set_pending(lane, count, highest_serial);
+        }
     }
 
     /// Stops all new redirects from and to a peer.

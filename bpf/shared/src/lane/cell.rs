@@ -61,7 +61,9 @@ pub struct Cell<W = Word> {
     pub(super) window: W,
     /// The number of reply slots that wait for this peer.
     pub(super) owed: W,
-    _rest_of_line: [W; 3],
+    /// Its class in a [`super::maps::Decision`]. It changes only while the generation is odd.
+    class: W,
+    _rest_of_line: [W; 2],
 
     /// This peer's calls that the router carried and that await their reply.
     pub(super) slots: [W; SLOTS],
@@ -85,6 +87,16 @@ impl<W: Atomic> Cell<W> {
         for (number, word) in self.name.iter().enumerate() {
             word.store(name.as_bytes().word(number * 8));
         }
+    }
+
+    pub fn set_class(&self, class: u32) {
+        self.class.store(class.into());
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "stored from a u32")]
+    pub fn class(&self) -> u32 {
+        self.class.load() as u32
     }
 
     /// Lets the peer send once it has written exactly this much to its unix socket. Every recipient of those

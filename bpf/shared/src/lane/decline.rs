@@ -35,11 +35,15 @@ pub enum Decline {
     Socket,
     /// The kernel could not make the message contiguous.
     Memory,
+    /// The daemon has not published that policy allows it.
+    Policy,
+    /// A monitor or an eavesdropper must see it.
+    Monitor,
 }
 
 impl Decline {
     /// Every reason with its name, in the order of the counters.
-    pub const ALL: [(Self, &'static str); 18] = [
+    pub const ALL: [(Self, &'static str); 20] = [
         (Self::Frame, "frame"),
         (Self::Invalid, "invalid"),
         (Self::Budget, "budget"),
@@ -58,6 +62,8 @@ impl Decline {
         (Self::ReplySlot, "reply-slot"),
         (Self::Socket, "socket"),
         (Self::Memory, "memory"),
+        (Self::Policy, "policy"),
+        (Self::Monitor, "monitor"),
     ];
 
     /// Declines for this reason unless `holds`.

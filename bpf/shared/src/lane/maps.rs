@@ -15,6 +15,8 @@ pub const SINKS: usize = 8;
 pub const SOCKETS: usize = LANES + SINKS;
 
 pub const MAX_NAMES: usize = 16 * 1024;
+pub const MAX_ATOMS: usize = 8 * 1024;
+pub const MAX_DECISIONS: usize = 16 * 1024;
 pub const MAX_RULES: usize = 128 * 1024;
 pub const MAX_SHAPES: usize = 64;
 
@@ -42,6 +44,10 @@ pub struct Control {
     pub seed: Word,
     /// The longest message that the bus accepts.
     pub max_message: Word,
+    /// How many monitors and eavesdroppers there are.
+    pub watchers: Word,
+    /// A bit for the code of each header field that has [`Atom`]s.
+    pub mentioned_fields: Word,
     /// Above [`MAX_SHAPES`] while the kernel lacks a shape or a rule, and so cannot route broadcasts.
     pub shape_count: Word,
     pub shapes: [Word; MAX_SHAPES],
@@ -118,21 +124,32 @@ impl<const WORDS: usize> Words for &Text<WORDS> {
     }
 }
 
-/// A name that a peer on the lane owns. Its key is its [`crate::index::hash`].
+/// A name that a peer on the lane owns, with that lane. Its key is its [`crate::index::hash`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Name {
-    pub owner: LaneId,
+pub struct Name<T = LaneId> {
+    pub value: T,
     pub len: u32,
     pub text: Text<32>,
 }
 
-impl Name {
+/// A text that the policy mentions, with its id in a [`Decision`].
+pub type Atom = Name<u32>;
+
+impl Atom {
+    /// From a header field's code and the hash of its text.
+    #[inline(always)]
+    pub fn key(code: u8, hash: u64) -> u64 {
+        hash.wrapping_add(code.into())
+    }
+}
+
+impl<T> Name<T> {
     /// A text that is too long for a name matches none.
-    pub fn new(owner: LaneId, name: &str) -> Self {
+    pub fn new(value: T, name: &str) -> Self {
         let fitting = u32::try_from(name.len()).ok().zip(Text::new(name.as_bytes()));
         let (len, text) = fitting.unwrap_or((0, Text([0; _])));
-        Self { owner, len, text }
+        Self { value, len, text }
     }
 }
 
@@ -210,6 +227,7 @@ pub struct Storage {
     pub identity: Identity,
     pub matcher: Matcher,
     pub search: Search,
+    pub decision: Decision,
     pub validator: Validator,
 }
 

@@ -39,6 +39,21 @@ impl Lanes {
                 }
             }
             Change::Shapes(shapes) => self.publish_shapes(shapes),
+            Change::Atoms(atoms) => self.publish_atoms(atoms),
+            Change::Class { peer, class } => {
+                if let Some(lane) = lane_of(peer) {
+                    self.begin_change();
+                    self.cell(lane).set_class(class);
+                }
+            }
+            Change::Permit { from, to, decision } => {
+                if lane_of(from).is_some() && lane_of(to).is_some() {
+                    self.publish_decision(decision);
+                }
+            }
+            Change::Watchers { count, newcomer } => self.publish_watchers(count, newcomer),
+            // A reply slot has no timer.
+            Change::Calls { max_replies, timed } => self.set_max_replies(if timed { 0 } else { max_replies }),
             Change::Pending { caller, count, highest_serial } => {
                 if let Some(lane) = lane_of(caller) {
                     self.set_pending(lane, count, highest_serial);
@@ -99,7 +114,7 @@ impl Lanes {
         }
     }
 
-    fn begin_change(&mut self) {
+    pub(super) fn begin_change(&mut self) {
         if !std::mem::replace(&mut self.tables.changing, true) {
             self.kernel.control().generation.begin_change();
         }
