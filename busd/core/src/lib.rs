@@ -16,9 +16,11 @@ mod matches;
 mod message;
 mod name;
 mod peer;
+pub mod policy;
 mod reply;
 mod route;
 mod rule;
+mod service;
 mod settings;
 
 pub use bus::Bus;
@@ -26,4 +28,5 @@ pub use error::Violation;
 pub use host::{Backlog, Change, Host, Outgoing, Status};
 pub use index::DRIVER_SENDER;
 pub use peer::{Credentials, PeerId};
+pub use service::Service;
 pub use settings::{Limits, Settings};
