@@ -1,16 +1,20 @@
 //! What the bus needs from the program around it, and what it tells that program.
 //!
 //! The bus calls its [`Host`] in the order in which things happen. A change is published before any message
-//! that reveals it is sent.
+//! that reveals it is sent. The host never calls the bus from within such a call: it answers later.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use busway_shared::index::{Bucket, Shape};
+use busway_shared::lane::maps::Decision;
 use bytes::Bytes;
 
-use crate::PeerId;
+use crate::policy::Origin;
+use crate::{PeerId, Service};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = 32;
@@ -43,6 +47,51 @@ pub struct Status {
     pub inline_peers: u32,
 }
 
+/// Names a timer or a service's start, when the host reports back. The bus never uses one again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Token(pub(crate) u64);
+
+/// A service whose program the host must run.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// For [`Bus::start_failed`](crate::Bus::start_failed).
+    pub token: Token,
+    pub name: &'a str,
+    pub service: &'a Service,
+    /// What UpdateActivationEnvironment has set, to go on top of the bus's own environment.
+    pub environment: &'a BTreeMap<String, String>,
+}
+
+/// Something that the policy forbade, or allowed by a rule with `log="true"`.
+#[derive(Clone, Copy)]
+pub struct Denial<'a> {
+    /// Who tried it. For a message from the driver, whom it was meant for.
+    pub peer: PeerId,
+    /// What was tried. It may quote names that a client chose.
+    pub what: &'a dyn Display,
+    pub ground: Ground<'a>,
+}
+
+/// What a [`Denial`] rests on. It displays as a phrase for the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground<'a> {
+    Rule(&'a Origin),
+    /// No rule matched.
+    Default,
+    /// The bus itself forbids it, whatever the policy says.
+    BuiltIn,
+}
+
+impl Display for Ground<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Rule(origin) => write!(f, "decided by the rule at {origin}"),
+            Self::Default => f.write_str("no rule allows it"),
+            Self::BuiltIn => f.write_str("no rule can allow it"),
+        }
+    }
+}
+
 /// A change in the state that the router mirrors.
 #[derive(Clone, Copy, Debug)]
 pub enum Change<'a> {
@@ -58,9 +107,21 @@ pub enum Change<'a> {
     /// The calls that the bus tracks for `caller` changed. None of them has a serial above `highest_serial`,
     /// which falls only when `count` reaches 0, and then to 0.
     Pending { caller: PeerId, count: usize, highest_serial: u32 },
+    /// The texts that send and receive rules mention, each with its header field's code. The first has the id
+    /// [`Decision::FIRST_ATOM`]. All earlier permits and classes are void, and every named peer's class follows.
+    Atoms(&'a [(u8, &'a str)]),
+    /// Peers that no send or receive rule can tell apart share a class. Until the next
+    /// [`Atoms`](Self::Atoms), a number keeps its meaning.
+    Class { peer: PeerId, class: u32 },
+    /// The policy lets every message with this decision through, as it just did one between these peers.
+    Permit { from: PeerId, to: PeerId, decision: Decision },
+    /// This many peers are monitors or have a rule with `eavesdrop=true`. `newcomer` has just become one.
+    Watchers { count: usize, newcomer: Option<PeerId> },
+    /// The limits on calls. While they are `timed`, the bus must carry every call itself.
+    Calls { max_replies: usize, timed: bool },
 }
 
-/// The sockets, the kernel's tables and the log.
+/// The sockets, the kernel's tables, the clock, the disk and the log.
 pub trait Host {
     /// Queues a message for a connected peer.
     fn send(&mut self, to: PeerId, message: &Outgoing);
@@ -84,4 +145,38 @@ pub trait Host {
     /// A limit refused or dropped a message. `to` is `None` for a call to the driver. If the message was the
     /// driver's own, `from` is the peer that it was meant for, and `to` is `None`.
     fn refused(&mut self, from: PeerId, to: Option<PeerId>, why: &dyn Display);
+
+    /// Logs a denial.
+    fn denied(&mut self, denial: Denial<'_>);
+
+    /// Logs an ordinary event, such as a service's start or its failure, and the peer that caused it. The text
+    /// may quote a client.
+    fn note(&mut self, peer: Option<PeerId>, what: &dyn Display);
+
+    /// A peer has become a monitor. The host frees its reply slots as if it had left, and calls
+    /// [`Bus::fail_call`](crate::Bus::fail_call) for each call to it. The connection stays open.
+    fn retire(&mut self, peer: PeerId);
+
+    /// A new pidfd for a peer's process, or with `None` for the bus's own, if the kernel gives one.
+    fn process_descriptor(&mut self, peer: Option<PeerId>) -> Option<OwnedFd>;
+
+    /// Asks for one call of [`Bus::timer_expired`](crate::Bus::timer_expired).
+    fn set_timer(&mut self, token: Token, after: Duration);
+
+    /// The timer is no longer needed. It does no harm if it expires all the same.
+    fn cancel_timer(&mut self, token: Token);
+
+    /// Reads the configuration afresh, and answers with exactly one [`Bus::reload`](crate::Bus::reload) or
+    /// [`Bus::reload_failed`](crate::Bus::reload_failed). The bus does not ask again before that.
+    fn load_configuration(&mut self);
+
+    /// Runs a service's program. If that fails, or the program ends other than with status 0, the host calls
+    /// [`Bus::start_failed`](crate::Bus::start_failed), no matter how late.
+    fn start_service(&mut self, launch: Launch<'_>);
+
+    /// A launch is over, one way or another. If it `timed_out`, the host kills the program.
+    fn end_launch(&mut self, token: Token, timed_out: bool);
+
+    /// A client wants a service that the bus does not know. Gives all services, if their files have changed.
+    fn rescan_services(&mut self) -> Option<BTreeMap<String, Service>>;
 }

@@ -25,7 +25,7 @@ mod settings;
 
 pub use bus::Bus;
 pub use error::Violation;
-pub use host::{Backlog, Change, Host, Outgoing, Status};
+pub use host::{Backlog, Change, Denial, Ground, Host, Launch, Outgoing, Status, Token};
 pub use index::DRIVER_SENDER;
 pub use peer::{Credentials, PeerId};
 pub use service::Service;

@@ -23,7 +23,8 @@ impl PeerId {
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
-    pub uid: u32,
+    /// An anonymous peer has none.
+    pub uid: Option<u32>,
     pub pid: Option<u32>,
     /// All groups, the primary one included, in any order.
     pub groups: Option<Vec<u32>>,
