@@ -7,20 +7,50 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// One `unix:` address to listen on.
+/// One `<listen>` or `--address`: addresses separated by `;`, of which the bus takes the first that works.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
-    /// `path=`: this file.
-    Path(PathBuf),
-    /// `abstract=`: this name in the abstract namespace.
-    Abstract(Vec<u8>),
-    /// `dir=` or `tmpdir=`: a file with a random name in this directory.
-    Dir(PathBuf),
-    /// `runtime=yes`: the file `bus` in `$XDG_RUNTIME_DIR`.
-    Runtime,
+pub struct Listen {
+    /// Never empty. Those of a transport that the bus lacks are left out.
+    pub alternatives: Vec<Address>,
 }
 
-/// Why a text is not an [`Address`].
+/// One address to listen on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// `unix:path=`: this file.
+    Path(PathBuf),
+    /// `unix:abstract=`: this name in the abstract namespace.
+    Abstract(Vec<u8>),
+    /// `unix:dir=` or `unix:tmpdir=`: a file with a random name in this directory.
+    Dir(PathBuf),
+    /// `unix:runtime=yes`: the file `bus` in `$XDG_RUNTIME_DIR`.
+    Runtime,
+    /// `systemd:`: the sockets that the service manager passed.
+    Systemd,
+    Tcp(Tcp),
+}
+
+/// A `tcp:` address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tcp {
+    /// What clients are told to connect to.
+    pub host: String,
+    /// The name or number to listen on, which is the host unless the address says otherwise. `None` stands
+    /// for `bind=*`, every interface.
+    pub bind: Option<String>,
+    /// With 0, the kernel chooses.
+    pub port: u16,
+    pub family: Option<Family>,
+}
+
+/// The version of IP that a `tcp:` address is confined to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+/// Why a text is not a [`Listen`].
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot listen on {address:?}: {fault}")]
 pub struct AddressError {
@@ -32,48 +62,70 @@ pub struct AddressError {
 enum Fault {
     #[error("it names no transport; write an address such as unix:path=/run/bus")]
     NoTransport,
-    #[error("the transport {0:?} is not supported; use a unix: address")]
+    #[error("the transport {0:?} is not supported; use unix:, tcp: or systemd:")]
     Transport(String),
-    #[error("it lists alternatives; give one address, and one <listen> element for each further one")]
-    Alternatives,
     #[error("{0:?} is not of the form key=value")]
     Pair(String),
     #[error("the character {0:?} must be written as {escaped}", escaped = escape(.0.to_string().as_bytes()))]
     Unescaped(char),
     #[error("'%' must be followed by two hexadecimal digits; write the character itself as %25")]
     Percent,
-    #[error("a socket's name cannot hold %00")]
+    #[error("an address cannot hold %00")]
     Nul,
     #[error("it needs exactly one of path, abstract, dir, tmpdir and runtime")]
     NotOnePlace,
     #[error("the only value of runtime is yes")]
     Runtime,
+    #[error("the port {0:?} is not a number from 0 to 65535")]
+    Port(String),
+    #[error("the family {0:?} is neither ipv4 nor ipv6")]
+    Family(String),
 }
 
-impl FromStr for Address {
+impl FromStr for Listen {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        parse(text).map_err(|fault| AddressError { address: text.to_owned(), fault })
+        let alternatives =
+            alternatives(text).map_err(|fault| AddressError { address: text.to_owned(), fault })?;
+        Ok(Self { alternatives })
     }
 }
 
+fn alternatives(text: &str) -> Result<Vec<Address>, Fault> {
+    let (mut addresses, mut unsupported) = (Vec::new(), None);
+    for alternative in text.split_terminator(';') {
+        match parse(alternative) {
+            Err(fault @ Fault::Transport(_)) => unsupported = unsupported.or(Some(fault)),
+            address => addresses.push(address?),
+        }
+    }
+    if addresses.is_empty() { Err(unsupported.unwrap_or(Fault::NoTransport)) } else { Ok(addresses) }
+}
+
+/// Like dbus-daemon, this skips keys that it does not know, such as the guid of a printed address.
 fn parse(text: &str) -> Result<Address, Fault> {
-    let text = text.strip_suffix(';').unwrap_or(text);
-    if text.contains(';') {
-        return Err(Fault::Alternatives);
-    }
     let (transport, pairs) = text.split_once(':').ok_or(Fault::NoTransport)?;
-    if transport != "unix" {
-        return Err(Fault::Transport(transport.to_owned()));
+    let pairs = pairs.split_terminator(',').map(pair).collect::<Result<Vec<_>, _>>()?;
+    match transport {
+        "unix" => unix(pairs),
+        "tcp" => tcp(&pairs).map(Address::Tcp),
+        "systemd" => Ok(Address::Systemd),
+        _ => Err(Fault::Transport(transport.to_owned())),
     }
+}
+
+fn pair(text: &str) -> Result<(&str, Vec<u8>), Fault> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, value)| !key.is_empty() && !value.is_empty())
+        .ok_or_else(|| Fault::Pair(text.to_owned()))?;
+    Ok((key, unescape(value)?))
+}
+
+fn unix(pairs: Vec<(&str, Vec<u8>)>) -> Result<Address, Fault> {
     let mut found = None;
-    for pair in pairs.split_terminator(',') {
-        let (key, value) = pair
-            .split_once('=')
-            .filter(|(key, value)| !key.is_empty() && !value.is_empty())
-            .ok_or_else(|| Fault::Pair(pair.to_owned()))?;
-        let value = unescape(value)?;
+    for (key, value) in pairs {
         let address = match key {
             "path" => Address::Path(OsString::from_vec(value).into()),
             "abstract" => Address::Abstract(value),
@@ -81,7 +133,6 @@ fn parse(text: &str) -> Result<Address, Fault> {
             "dir" | "tmpdir" => Address::Dir(OsString::from_vec(value).into()),
             "runtime" if value == b"yes" => Address::Runtime,
             "runtime" => return Err(Fault::Runtime),
-            // dbus-daemon skips other keys too, such as the guid of an address that it printed.
             _ => continue,
         };
         if found.replace(address).is_some() {
@@ -89,6 +140,25 @@ fn parse(text: &str) -> Result<Address, Fault> {
         }
     }
     found.ok_or(Fault::NotOnePlace)
+}
+
+fn tcp(pairs: &[(&str, Vec<u8>)]) -> Result<Tcp, Fault> {
+    let value = |name| {
+        pairs
+            .iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| String::from_utf8_lossy(value).into_owned())
+    };
+    let host = value("host").unwrap_or_else(|| "localhost".to_owned());
+    let bind = value("bind").map_or(Some(host.clone()), |bind| (bind != "*").then_some(bind));
+    let port = value("port").map_or(Ok(0), |port| port.parse().map_err(|_| Fault::Port(port)))?;
+    let family = match value("family").as_deref() {
+        None => None,
+        Some("ipv4") => Some(Family::Ipv4),
+        Some("ipv6") => Some(Family::Ipv6),
+        Some(other) => return Err(Fault::Family(other.to_owned())),
+    };
+    Ok(Tcp { host, bind, port, family })
 }
 
 fn is_plain(byte: u8) -> bool {
@@ -133,8 +203,27 @@ mod tests {
             ("unix:runtime=yes,", Address::Runtime),
             ("unix:guid=0123,path=bus", Address::Path("bus".into())),
         ] {
-            assert_eq!(text.parse(), Ok(address), "{text}");
+            assert_eq!(alternatives(text), Ok(vec![address]), "{text}");
         }
+    }
+
+    #[test]
+    fn a_tcp_address_binds_to_its_host_unless_told_otherwise() {
+        for (text, host, bind, port, family) in [
+            ("tcp:", "localhost", Some("localhost"), 0, None),
+            ("tcp:host=%3a%3a1,port=7,family=ipv6", "::1", Some("::1"), 7, Some(Family::Ipv6)),
+            ("tcp:host=a,bind=b,family=ipv4", "a", Some("b"), 0, Some(Family::Ipv4)),
+            ("tcp:bind=*", "localhost", None, 0, None),
+        ] {
+            let tcp = Tcp { host: host.into(), bind: bind.map(Into::into), port, family };
+            assert_eq!(parse(text), Ok(Address::Tcp(tcp)), "{text}");
+        }
+    }
+
+    #[test]
+    fn alternatives_keep_their_order_and_pass_over_unknown_transports() {
+        let found = alternatives("launchd:env=A;systemd:;unix:runtime=yes");
+        assert_eq!(found, Ok(vec![Address::Systemd, Address::Runtime]));
     }
 
     #[test]
@@ -142,9 +231,10 @@ mod tests {
         for (text, fault) in [
             ("", Fault::NoTransport),
             ("/run/bus", Fault::NoTransport),
-            ("tcp:host=localhost", Fault::Transport("tcp".into())),
-            ("systemd:", Fault::Transport("systemd".into())),
-            ("unix:path=/a;unix:path=/b", Fault::Alternatives),
+            ("nonce-tcp:host=localhost", Fault::Transport("nonce-tcp".into())),
+            ("tcp:port=65536", Fault::Port("65536".into())),
+            ("tcp:family=unix", Fault::Family("unix".into())),
+            ("unix:path=/a;unix:", Fault::NotOnePlace),
             ("unix:path", Fault::Pair("path".into())),
             ("unix:path=", Fault::Pair("path=".into())),
             ("unix:=/a", Fault::Pair("=/a".into())),
@@ -156,13 +246,13 @@ mod tests {
             ("unix:path=/a,dir=/b", Fault::NotOnePlace),
             ("unix:runtime=no", Fault::Runtime),
         ] {
-            assert_eq!(parse(text), Err(fault), "{text}");
+            assert_eq!(alternatives(text), Err(fault), "{text}");
         }
     }
 
     #[test]
     fn an_unescaped_character_is_shown_with_its_spelling() {
-        let error = "unix:path=/é".parse::<Address>().unwrap_err().to_string();
+        let error = "unix:path=/é".parse::<Listen>().unwrap_err().to_string();
         assert_eq!(error, "cannot listen on \"unix:path=/é\": the character 'é' must be written as %c3%a9");
     }
 

@@ -65,6 +65,31 @@ impl<'a> Element<'a> {
         }
     }
 
+    /// The value of an attribute that is `true` or `false`.
+    pub fn boolean(self, name: &str) -> Result<Option<bool>, Error> {
+        Ok(self.choice(name, &["true", "false"])?.map(|value| value == "true"))
+    }
+
+    /// Reads `text`, the value of `name`, as dbus-daemon does with `strtol`: `0x` starts a hexadecimal number
+    /// and `0` an octal one, and what follows the digits is ignored. Where that may surprise, it warns.
+    pub fn number(self, name: &str, text: &str, most: u64, warnings: &mut Vec<String>) -> Result<u64, Error> {
+        let unsigned = text.strip_prefix('+').unwrap_or(text);
+        let (radix, rest) = match unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")) {
+            Some(rest) => (16, rest),
+            None => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned),
+        };
+        let digits = rest.split(|character: char| !character.is_digit(radix)).next().unwrap_or(rest);
+        let value = u64::from_str_radix(digits, radix).ok().filter(|&value| value <= most);
+        let value = value
+            .ok_or_else(|| self.error(format!("{name} is {text:?}; write a number from 0 to {most}")))?;
+        if digits != rest || (radix == 8 && text.parse() != Ok(value)) {
+            warnings.push(self.place().warning(format!(
+                "{name} is {text:?}, which counts as {value}; write it without unit or leading zero"
+            )));
+        }
+        Ok(value)
+    }
+
     /// The content of an element that holds only elements.
     pub fn children(self) -> Result<impl Iterator<Item = Self>, Error> {
         for node in self.node.children().filter(Node::is_text) {

@@ -1,43 +1,66 @@
-//! Why a configuration does not load. Every error names its file, and its line where it has one.
+//! Why a configuration does not load. Every error and warning names its file, and its line where it has one.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-/// A configuration that is unreadable, malformed, or asks for confinement that the bus cannot give.
+/// A configuration that is unreadable or malformed.
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct Error {
-    place: Place,
+    pub(crate) place: Place,
     cause: String,
+    /// An included file does not exist.
+    pub(crate) missing: bool,
 }
 
 impl Error {
     pub(crate) fn unreadable(path: &Path, cause: &io::Error) -> Self {
-        Place::new(path, None).error(format!("cannot read the configuration: {cause}"))
+        Place::whole(path).error(format!("cannot read the file: {cause}"))
+    }
+
+    /// The warning that the file at `path` is left out because of this error, which may lie in another file.
+    pub(crate) fn skipping(&self, path: &Path) -> String {
+        if *self.place.file == *path {
+            format!("{self} (the whole file is ignored)")
+        } else {
+            Place::whole(path).warning(format!("{self} (the whole file is ignored)"))
+        }
     }
 }
 
 /// A file, or a line of one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
-    file: PathBuf,
-    line: Option<usize>,
+    pub file: Arc<Path>,
+    pub line: Option<usize>,
 }
 
 impl Place {
-    pub fn new(file: &Path, line: Option<usize>) -> Self {
-        Self { file: file.to_owned(), line }
+    pub fn whole(file: &Path) -> Self {
+        Self { file: file.into(), line: None }
     }
 
     pub fn error(self, cause: impl Display) -> Error {
-        Error { place: self, cause: cause.to_string() }
+        Error { place: self, cause: cause.to_string(), missing: false }
+    }
+
+    pub fn warning(&self, text: impl Display) -> String {
+        format!("{self}: {text}")
     }
 }
 
 impl Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}", self.file.display())?;
+        // A file's name must not be able to forge a line of the log.
+        for character in self.file.to_string_lossy().chars() {
+            if character.is_control() {
+                write!(out, "{}", character.escape_default())?;
+            } else {
+                out.write_char(character)?;
+            }
+        }
         self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
     }
 }

@@ -18,12 +18,6 @@ macro_rules! limits {
                     _ => None,
                 }
             }
-
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
         }
     };
 }
@@ -53,43 +47,18 @@ limits! {
 }
 
 impl Limit {
-    /// Reads a `<limit>` element.
-    pub(crate) fn read(element: Element) -> Result<(Self, u64), Error> {
+    /// Reads a `<limit>` element. A `reply_timeout` of 0 means "never".
+    pub(crate) fn read(element: Element, warnings: &mut Vec<String>) -> Result<(Self, u64), Error> {
         element.check_attributes(&["name"])?;
         let name =
             element.attribute("name").ok_or_else(|| element.error("<limit> needs a name attribute"))?;
         let limit = Self::named(name).ok_or_else(|| {
             element.error(format!("no limit is called {name:?}; dbus-daemon(1) lists them"))
         })?;
-        let text = element.text()?;
-        let most = limit.most();
-        // dbus-daemon would read a leading zero as octal, which its author may or may not have meant.
-        let plain = text == "0" || !text.starts_with('0');
-        let value = text.parse().ok().filter(|&value| plain && value <= most).ok_or_else(|| {
-            element.error(format!(
-                "{name} is {text:?}; write a decimal number from 0 to {most}, without unit or leading zero"
-            ))
-        })?;
-        Ok((limit, value))
-    }
-
-    /// Whether the daemon applies this limit.
-    pub(crate) fn is_applied(self) -> bool {
-        matches!(
-            self,
-            Self::MaxMessageSize
-                | Self::MaxMessageUnixFds
-                | Self::MaxIncomingUnixFds
-                | Self::MaxOutgoingBytes
-                | Self::MaxOutgoingUnixFds
-                | Self::AuthTimeout
-                | Self::MaxCompletedConnections
-                | Self::MaxIncompleteConnections
-                | Self::MaxConnectionsPerUser
-                | Self::MaxNamesPerConnection
-                | Self::MaxMatchRulesPerConnection
-                | Self::MaxRepliesPerConnection
-        )
+        match element.text()?.as_str() {
+            "-1" if limit == Self::ReplyTimeout => Ok((limit, 0)),
+            text => Ok((limit, element.number(name, text, limit.most(), warnings)?)),
+        }
     }
 
     fn most(self) -> u64 {

@@ -1,10 +1,14 @@
-//! The `<policy>` element, read only to prove that it denies nothing.
+//! The `<policy>` element and its rules.
 //!
-//! dbus-daemon denies whatever no rule allows. So a policy passes only without any `<deny>`, and with rules
-//! for everybody that allow sending, receiving and owning without condition. When in doubt, it fails.
+//! It takes exactly the combinations of attributes that dbus-daemon takes. What is about an unknown user or
+//! group is checked like the rest, and then left out with a warning.
 
-use crate::Error;
+use busway_core::policy::{Action, Context, Filter, Kind, Name, Origin, Rule, Section};
+
+use crate::account::{self, Ids};
 use crate::element::Element;
+use crate::error::Place;
+use crate::{Config, Error};
 
 const ATTRIBUTES: &[&str] = &[
     "send_broadcast",
@@ -32,179 +36,157 @@ const ATTRIBUTES: &[&str] = &[
     "group",
     "log",
 ];
-const BOOLEAN: &[&str] = &["true", "false"];
-const MESSAGE_TYPES: &[&str] = &["method_call", "method_return", "error", "signal", "*"];
 
 /// The most descriptors that the specification lets a message carry.
-const MAX_FDS: u32 = 1 << 25;
+const MAX_FDS: u64 = 1 << 25;
 
-/// Whom a policy is for, in the order in which dbus-daemon applies them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Scope {
-    Default,
-    /// One user, one group, or those at the console or away from it.
-    Some,
-    Mandatory,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Action {
-    Send,
-    Receive,
-    Own,
-    Connect,
-}
-
-/// An `<allow>` for sending or receiving.
-struct MessageRule {
-    scope: Scope,
-    action: Action,
-    message_type: Option<&'static str>,
-    /// It names a peer, path, interface, member or error.
-    names_something: bool,
-    /// It depends on the number of descriptors, or on whether the message is a broadcast.
-    conditional: bool,
-    unrequested_replies: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Policy {
-    rules: Vec<MessageRule>,
-    any_name: bool,
-    pub any_user: bool,
-    /// Some rule lets a particular user or group connect.
-    pub names_users: bool,
-}
-
-impl Policy {
-    /// Takes in a `<policy>` element.
-    pub fn read(&mut self, policy: Element) -> Result<(), Error> {
-        policy.check_attributes(&["context", "user", "group", "at_console"])?;
-        if policy.attributes().count() != 1 {
-            return Err(policy.error("<policy> needs exactly one of context, user, group and at_console"));
+/// Adds a `<policy>` element to `config`.
+pub(crate) fn read(policy: Element, ids: &mut Ids, config: &mut Config) -> Result<(), Error> {
+    let mut reader = PolicyReader { ids, warnings: &mut config.warnings };
+    let context = reader.context(policy)?;
+    let mut rules = Vec::new();
+    for element in policy.children()? {
+        let Some(rule) = reader.rule(element)? else { continue };
+        if matches!(rule.action, Action::User(_) | Action::Group(_))
+            && matches!(context, Some(Context::User(_) | Context::Group(_)))
+        {
+            return Err(element.error("a rule on who may connect belongs in a default or mandatory <policy>"));
         }
-        policy.choice("at_console", BOOLEAN)?;
-        let scope = match policy.choice("context", &["default", "mandatory"])? {
-            Some("default") => Scope::Default,
-            Some(_) => Scope::Mandatory,
-            None => Scope::Some,
-        };
-        policy.children()?.try_for_each(|rule| match rule.name() {
-            "allow" => self.allow(rule, scope),
-            "deny" => Err(rule.error(
-                "busd enforces no policy, and will not ignore a <deny>; \
-                 remove it, or use dbus-daemon for this bus",
-            )),
-            _ => Err(rule.misplaced()),
+        rules.push(rule);
+    }
+    config.policy.sections.extend(context.map(|context| Section { context, rules }));
+    Ok(())
+}
+
+/// Its methods give `None` for what is about an unknown user or group.
+struct PolicyReader<'a> {
+    ids: &'a mut Ids,
+    warnings: &'a mut Vec<String>,
+}
+
+impl PolicyReader<'_> {
+    fn context(&mut self, policy: Element) -> Result<Option<Context>, Error> {
+        policy.check_attributes(&["context", "user", "group", "at_console"])?;
+        policy.choice("context", &["default", "mandatory"])?;
+        Ok(match policy.attributes().collect::<Vec<_>>()[..] {
+            [("context", "default")] => Some(Context::Default),
+            [("context", _)] => Some(Context::Mandatory),
+            [("user", name)] => self.id(policy, account::Kind::User, name).map(Context::User),
+            [("group", name)] => self.id(policy, account::Kind::Group, name).map(Context::Group),
+            [("at_console", _)] => policy.boolean("at_console")?.map(Context::AtConsole),
+            _ => {
+                return Err(policy.error("<policy> needs exactly one of context, user, group and at_console"));
+            }
         })
     }
 
-    fn allow(&mut self, rule: Element, scope: Scope) -> Result<(), Error> {
+    fn rule(&mut self, rule: Element) -> Result<Option<Rule>, Error> {
+        let allow = match rule.name() {
+            "allow" => true,
+            "deny" => false,
+            _ => return Err(rule.misplaced()),
+        };
         rule.check_attributes(ATTRIBUTES)?;
         rule.check_empty()?;
-        let is_wildcard = |name| rule.attribute(name) == Some("*");
-        match action(rule)? {
-            Action::Own => self.any_name |= scope != Scope::Some && is_wildcard("own"),
-            Action::Connect if scope == Scope::Some => {
-                return Err(
-                    rule.error("a rule on who may connect belongs in a default or mandatory <policy>")
-                );
+        let Place { file, line } = rule.place();
+        let origin = Origin { file, line: line.and_then(|line| line.try_into().ok()).unwrap_or_default() };
+        Ok(self.action(rule)?.map(|action| Rule { allow, action, origin }))
+    }
+
+    fn action(&mut self, rule: Element) -> Result<Option<Action>, Error> {
+        let attributes: Vec<_> = rule.attributes().filter(|&(name, _)| name != "log").collect();
+        let has = |prefix| attributes.iter().any(|(name, _)| name.starts_with(prefix));
+        let mixed = has("own") || has("user") || has("group") || (has("send_") && has("receive_"));
+        Ok(Some(match attributes[..] {
+            [("own", _)] => Action::Own(specific(rule, "own").map(Name::Exact)),
+            [("own_prefix", prefix)] => Action::Own(Some(Name::Prefix(prefix.to_owned()))),
+            [("user", "*")] => Action::User(None),
+            [("group", "*")] => Action::Group(None),
+            [("user", name)] => {
+                return Ok(self.id(rule, account::Kind::User, name).map(|uid| Action::User(Some(uid))));
             }
-            Action::Connect if is_wildcard("user") || is_wildcard("group") => self.any_user = true,
-            Action::Connect => self.names_users = true,
-            action => self.rules.push(MessageRule::read(rule, scope, action)?),
+            [("group", name)] => {
+                return Ok(self.id(rule, account::Kind::Group, name).map(|gid| Action::Group(Some(gid))));
+            }
+            _ if !mixed && has("send_") => Action::Send(self.filter(rule, "send")?),
+            _ if !mixed && (has("receive_") || has("eavesdrop")) => {
+                Action::Receive(self.filter(rule, "receive")?)
+            }
+            _ => {
+                return Err(rule.error(format!(
+                    "<{}> must be about exactly one of: send_*, receive_*, own, own_prefix, user, group",
+                    rule.name()
+                )));
+            }
+        }))
+    }
+
+    /// `way` is `send` or `receive`.
+    fn filter(&mut self, rule: Element, way: &str) -> Result<Filter, Error> {
+        let key = |field| format!("{way}_{field}");
+        let has = |field| rule.attribute(&key(field)).is_some();
+        if has("member") && !has("interface") && !has("path") {
+            return Err(rule.error(format!("{way}_member needs {way}_interface or {way}_path beside it")));
         }
-        Ok(())
-    }
-
-    /// Something that the policy denies for want of a rule, and the rule that would allow it.
-    pub fn gap(&self) -> Option<(&'static str, &'static str)> {
-        let allows_all = |action| {
-            let mut types = MESSAGE_TYPES.iter().filter(|&&name| name != "*");
-            types.all(|message_type| self.allows(action, message_type, false))
-        };
-        if !allows_all(Action::Send) {
-            Some(("send every message", r#"<allow send_destination="*"/>"#))
-        } else if !allows_all(Action::Receive) {
-            Some(("receive every message", r#"<allow receive_sender="*"/>"#))
-        } else if !self.any_name {
-            Some(("own every name", r#"<allow own="*"/>"#))
-        } else {
-            None
+        if has("error") && (has("interface") || has("member")) {
+            return Err(rule.error(format!("{way}_error cannot stand with {way}_interface or {way}_member")));
         }
-    }
-
-    /// Whether everybody may send and receive replies that nobody is waiting for.
-    pub fn unrequested_replies(&self) -> bool {
-        let both_ways =
-            |kind| self.allows(Action::Send, kind, true) && self.allows(Action::Receive, kind, true);
-        both_ways("method_return") && both_ways("error")
-    }
-
-    /// Whether everybody is allowed `action` on all messages of one type.
-    fn allows(&self, action: Action, message_type: &str, unrequested: bool) -> bool {
-        let mut rules: Vec<_> = self.rules.iter().filter(|rule| rule.action == action).collect();
-        rules.sort_by_key(|rule| rule.scope);
-        rules.iter().fold(false, |allowed, rule| {
-            let covers = !rule.names_something
-                && !rule.conditional
-                && rule.message_type.is_none_or(|only| only == message_type)
-                && (rule.unrequested_replies || !unrequested);
-            // At a rule that names nothing, dbus-daemon forgets those before it, even if they allowed more.
-            let replaces = !rule.names_something && rule.message_type.is_none();
-            let kept = allowed && (covers || !replaces);
-            kept || (covers && rule.scope != Scope::Some)
+        if has("destination") && has("destination_prefix") {
+            return Err(rule.error("send_destination cannot stand with send_destination_prefix"));
+        }
+        let exact = specific(rule, "send_destination").or_else(|| specific(rule, "receive_sender"));
+        let broadcast = rule.boolean("send_broadcast")?;
+        if exact.is_some() && broadcast == Some(true) {
+            return Err(
+                rule.error("a broadcast has no destination; remove send_broadcast or send_destination")
+            );
+        }
+        let prefix = rule.attribute("send_destination_prefix").map(|prefix| Name::Prefix(prefix.to_owned()));
+        Ok(Filter {
+            peer: exact.map(Name::Exact).or(prefix),
+            kind: match rule
+                .choice(&key("type"), &["method_call", "method_return", "error", "signal", "*"])?
+            {
+                Some("method_call") => Some(Kind::MethodCall),
+                Some("method_return") => Some(Kind::MethodReturn),
+                Some("error") => Some(Kind::Error),
+                Some("signal") => Some(Kind::Signal),
+                _ => None,
+            },
+            path: specific(rule, &key("path")),
+            interface: specific(rule, &key("interface")),
+            member: specific(rule, &key("member")),
+            error: specific(rule, &key("error")),
+            broadcast,
+            requested_reply: rule.boolean(&key("requested_reply"))?,
+            eavesdrop: rule.boolean("eavesdrop")? == Some(true),
+            min_fds: self.descriptors(rule, "min_fds")?.unwrap_or(0),
+            max_fds: self.descriptors(rule, "max_fds")?,
+            // dbus-daemon takes any other value for false.
+            log: rule.attribute("log") == Some("true"),
         })
+    }
+
+    fn descriptors(&mut self, rule: Element, name: &str) -> Result<Option<u32>, Error> {
+        let count = rule.attribute(name).map(|text| rule.number(name, text, MAX_FDS, self.warnings));
+        Ok(count.transpose()?.and_then(|count| count.try_into().ok()))
+    }
+
+    /// A file gets one warning for each unknown name, at its first use.
+    fn id(&mut self, element: Element, kind: account::Kind, name: &str) -> Option<u32> {
+        let cause = match self.ids.get(kind, name) {
+            Ok(id) => return Some(id),
+            Err(cause) => cause,
+        };
+        let place = element.place();
+        if self.ids.is_news(&place.file, &cause) {
+            self.warnings.push(place.warning(format!("{cause}, so the rules for that name are ignored")));
+        }
+        None
     }
 }
 
-/// The one thing that a rule is about.
-fn action(rule: Element) -> Result<Action, Error> {
-    let has = |prefix| rule.attributes().any(|(name, _)| name.starts_with(prefix));
-    let count = rule.attributes().filter(|&(name, _)| name != "log").count();
-    let alone = has("own") || has("user") || has("group");
-    match (has("send_"), has("receive_"), alone) {
-        (true, false, false) => Ok(Action::Send),
-        (false, true, false) => Ok(Action::Receive),
-        (false, false, false) if has("eavesdrop") => Ok(Action::Receive),
-        (false, false, true) if count == 1 => Ok(if has("own") { Action::Own } else { Action::Connect }),
-        _ => {
-            Err(rule
-                .error("an <allow> is about exactly one of: send_*, receive_*, own, own_prefix, user, group"))
-        }
-    }
-}
-
-impl MessageRule {
-    fn read(rule: Element, scope: Scope, action: Action) -> Result<Self, Error> {
-        let prefix = if action == Action::Send { "send" } else { "receive" };
-        let message_type = rule.choice(&format!("{prefix}_type"), MESSAGE_TYPES)?;
-        let requested_only = rule.choice(&format!("{prefix}_requested_reply"), BOOLEAN)? != Some("false");
-        let eavesdrop = rule.choice("eavesdrop", BOOLEAN)? == Some("true");
-        let broadcast = rule.choice("send_broadcast", BOOLEAN)?;
-        let fds = |name| {
-            let parse = |text: &str| text.parse().ok().filter(|&count: &u32| count <= MAX_FDS);
-            let fault = || rule.error(format!("{name} must be a number from 0 to {MAX_FDS}"));
-            rule.attribute(name).map(|text| parse(text).ok_or_else(fault)).transpose()
-        };
-        let range = (fds("min_fds")?.unwrap_or(0), fds("max_fds")?.unwrap_or(MAX_FDS));
-        let names_something = rule.attributes().any(|(name, value)| match name.split_once('_') {
-            // A prefix has no wildcard.
-            Some((_, "destination_prefix")) => true,
-            Some((_, "destination" | "sender" | "path" | "interface" | "member" | "error")) => value != "*",
-            _ => false,
-        });
-        Ok(Self {
-            scope,
-            action,
-            message_type: MESSAGE_TYPES
-                .iter()
-                .copied()
-                .find(|&name| name != "*" && Some(name) == message_type),
-            names_something,
-            conditional: broadcast.is_some() || range != (0, MAX_FDS),
-            // To dbus-daemon, a rule that allows eavesdropping allows any reply.
-            unrequested_replies: eavesdrop || !requested_only,
-        })
-    }
+/// The value of an attribute, unless it is absent or the wildcard.
+fn specific(rule: Element, name: &str) -> Option<String> {
+    rule.attribute(name).filter(|&value| value != "*").map(str::to_owned)
 }

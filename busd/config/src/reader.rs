@@ -1,123 +1,148 @@
-//! Walks a configuration and all that it includes, and decides what becomes of each element.
+//! Walks a configuration and all that it includes.
 //!
-//! No element goes unread: each is applied, warned about, refused, or has no effect on dbus-daemon either.
+//! Each file is read into a part of its own, which joins its parent's only once all of it has been read. So a
+//! file that is skipped leaves no trace but its warning.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
+use std::hash::Hash;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::account::Ids;
 use crate::element::Element;
-use crate::error::{Error, Place};
+use crate::error::Error;
 use crate::files::{self, Source};
-use crate::host::Host;
-use crate::policy::Policy;
-use crate::{Config, Limit};
+use crate::host::{AppArmorMode, Host};
+use crate::{Config, Limit, Mechanism, ServiceDir, policy, service};
 
 const MAX_DEPTH: usize = 32;
 /// Bounds files that each include the next several times.
 const MAX_FILES: usize = 4096;
 
+/// What one file says, with those that it includes.
+#[derive(Default)]
+struct Part {
+    config: Config,
+    apparmor: Option<AppArmorMode>,
+    service_dirs: Vec<PathBuf>,
+    /// Those of them that were named, at least once, as other than transient.
+    lasting: Vec<PathBuf>,
+}
+
+impl Part {
+    /// Takes in an included file, as if its elements stood in the place of the `<include>`.
+    fn absorb(&mut self, included: Self) {
+        let (ours, theirs) = (&mut self.config, included.config);
+        ours.bus_type = theirs.bus_type.or(ours.bus_type.take());
+        ours.user = theirs.user.or(ours.user.take());
+        ours.pidfile = theirs.pidfile.or(ours.pidfile.take());
+        ours.fork |= theirs.fork;
+        ours.keep_umask |= theirs.keep_umask;
+        ours.syslog |= theirs.syslog;
+        ours.allow_anonymous |= theirs.allow_anonymous;
+        ours.servicehelper = theirs.servicehelper.or(ours.servicehelper.take());
+        ours.auth.extend(theirs.auth);
+        ours.limits.extend(theirs.limits);
+        ours.listen.extend(theirs.listen);
+        ours.policy.sections.extend(theirs.policy.sections);
+        ours.watched.extend(theirs.watched);
+        ours.warnings.extend(theirs.warnings);
+        self.apparmor = included.apparmor.or(self.apparmor);
+        self.service_dirs.extend(included.service_dirs);
+        self.lasting.extend(included.lasting);
+    }
+
+    fn add_service_dirs(&mut self, directories: &[PathBuf]) {
+        self.service_dirs.extend_from_slice(directories);
+        self.lasting.extend_from_slice(directories);
+    }
+}
+
 pub(crate) struct Reader<'a> {
     host: &'a Host,
-    config: Config,
-    policy: Policy,
+    ids: Ids,
     /// The files that are being read, outermost first.
     open: Vec<Option<(u64, u64)>>,
     files_read: usize,
-    warned: BTreeSet<&'static str>,
-    external: bool,
-    /// The first `<auth>` for another mechanism than EXTERNAL.
-    other_mechanism: Option<Place>,
-    apparmor_disabled: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn read(source: &Source, host: &'a Host) -> Result<Config, Error> {
-        let mut reader = Self {
-            host,
-            config: Config::default(),
-            policy: Policy::default(),
-            open: Vec::new(),
-            files_read: 0,
-            warned: BTreeSet::new(),
-            external: false,
-            other_mechanism: None,
-            apparmor_disabled: false,
-        };
-        let root = reader.file(source)?;
-        reader.finish(root)
+        let mut reader = Self { host, ids: Ids::default(), open: vec![source.identity], files_read: 1 };
+        let Part { mut config, apparmor, mut service_dirs, lasting } = reader.file(source)?;
+        config.file = source.line(1).file.to_path_buf();
+        config.mediation = host.mediation(apparmor);
+        config.limits.retain(|&limit, &mut value| (limit, value) != (Limit::ReplyTimeout, 0));
+        drop_repeats(&mut service_dirs);
+        let classify = |path| ServiceDir { transient: !lasting.contains(&path), path };
+        config.service_dirs = service_dirs.into_iter().map(classify).collect();
+        config.services = service::services(&config.service_dirs, &mut config.warnings);
+        config.watched.extend(lasting);
+        drop_repeats(&mut config.watched);
+        drop_repeats(&mut config.warnings);
+        Ok(config)
     }
 
-    /// Reads one file, and returns the place of its root element.
-    fn file(&mut self, source: &Source) -> Result<Place, Error> {
+    fn file(&mut self, source: &Source) -> Result<Part, Error> {
         let document = source.parse()?;
         let root = Element::new(document.root_element(), source);
         if root.name() != "busconfig" {
             return Err(root.error(format!("a bus's configuration is a <busconfig>, not <{}>", root.name())));
         }
         root.check_attributes(&[])?;
-        self.files_read += 1;
-        self.open.push(source.identity);
-        root.children()?.try_for_each(|element| self.element(element))?;
-        self.open.pop();
-        Ok(root.place())
+        let mut part = Part::default();
+        root.children()?.try_for_each(|element| self.element(element, &mut part))?;
+        Ok(part)
     }
 
-    fn element(&mut self, element: Element) -> Result<(), Error> {
+    fn element(&mut self, element: Element, part: &mut Part) -> Result<(), Error> {
+        let config = &mut part.config;
+        let present = || element.check_empty().map(|()| true);
         match element.name() {
-            "policy" => return self.policy.read(element),
-            "include" => return self.include(element),
-            "apparmor" => return self.apparmor(element),
-            "limit" => {
-                let (limit, value) = Limit::read(element)?;
-                self.config.limits.insert(limit, value);
+            "policy" => return policy::read(element, &mut self.ids, config),
+            "include" => return self.include(element, part),
+            "apparmor" => {
+                part.apparmor = apparmor(element)?.or(part.apparmor);
                 return Ok(());
             }
-            "includedir" => self.include_directory(element)?,
-            "selinux" => self.selinux(element)?,
-            "listen" => {
-                self.config.listen.push(element.text()?.parse().map_err(|fault| element.error(fault))?)
+            "limit" => {
+                config.limits.extend([Limit::read(element, &mut config.warnings)?]);
+                return Ok(());
             }
-            "auth" if element.text()? == "EXTERNAL" => self.external = true,
-            "auth" => _ = self.other_mechanism.get_or_insert_with(|| element.place()),
-            "user" => {
-                return Err(element.error(
-                    "busd cannot change its user, and will not ignore <user>; \
-                     remove it and start busd as that user",
-                ));
+            "includedir" => self.include_directory(element, part)?,
+            "selinux" => element.children()?.try_for_each(check_association)?,
+            "listen" => config.listen.push((element.place(), element.text()?)),
+            "auth" => config.auth.push(Mechanism::read(element)?),
+            "type" => config.bus_type = Some(element.text()?),
+            "user" => config.user = Some(element.text()?),
+            // Unlike the other paths, dbus-daemon takes this one relative to its working directory.
+            "pidfile" => config.pidfile = Some(element.text()?.into()),
+            "fork" => config.fork = present()?,
+            "keep_umask" => config.keep_umask = present()?,
+            "syslog" => config.syslog = present()?,
+            "allow_anonymous" => config.allow_anonymous = present()?,
+            "servicehelper" => config.servicehelper = Some(element.path()?),
+            "servicedir" => part.add_service_dirs(&[element.path()?]),
+            "standard_system_servicedirs" => {
+                element.check_empty()?;
+                part.add_service_dirs(&self.host.system_service_dirs());
             }
-            // These two matter only to started services and to a bus that forks.
-            "type" => _ = element.text()?,
-            "keep_umask" => element.check_empty()?,
-            _ => self.unsupported(element)?,
+            "standard_session_servicedirs" => {
+                element.check_empty()?;
+                match self.host.transient_service_dir() {
+                    Ok(directory) => part.service_dirs.extend(directory),
+                    Err(cause) => config
+                        .warnings
+                        .push(element.place().warning(format!("no transient services: cannot use {cause}"))),
+                }
+                part.add_service_dirs(&self.host.session_service_dirs());
+            }
+            _ => return Err(element.misplaced()),
         }
         element.check_attributes(&[])
     }
 
-    /// An element that asks for a feature whose absence confines nobody less.
-    fn unsupported(&mut self, element: Element) -> Result<(), Error> {
-        const NO_ACTIVATION: &str = "busd does not start services";
-        let (has_text, reason) = match element.name() {
-            "servicedir" | "servicehelper" => (true, NO_ACTIVATION),
-            "standard_session_servicedirs" | "standard_system_servicedirs" => (false, NO_ACTIVATION),
-            "pidfile" => (true, "busd writes no pid file"),
-            "fork" => (false, "busd stays in the foreground"),
-            "syslog" => (false, "busd logs to standard error"),
-            "allow_anonymous" => (false, "every client must authenticate"),
-            _ => return Err(element.misplaced()),
-        };
-        if has_text {
-            element.text()?;
-        } else {
-            element.check_empty()?;
-        }
-        if self.warned.insert(reason) {
-            self.warn(&element.place(), &format!("<{}> has no effect: {reason}", element.name()));
-        }
-        Ok(())
-    }
-
-    fn include(&mut self, element: Element) -> Result<(), Error> {
+    fn include(&mut self, element: Element, part: &mut Part) -> Result<(), Error> {
         element.check_attributes(&["ignore_missing", "if_selinux_enabled", "selinux_root_relative"])?;
         let flag = |name| Ok::<_, Error>(element.choice(name, &["yes", "no"])? == Some("yes"));
         let (ignore_missing, if_selinux) = (flag("ignore_missing")?, flag("if_selinux_enabled")?);
@@ -129,101 +154,86 @@ impl<'a> Reader<'a> {
             let fault = |cause| element.error(format!("cannot read /etc/selinux/config: {cause}"));
             path = self.host.selinux_root().map_err(fault)?.join(element.text()?);
         }
-        let source = Source::read(&path);
-        self.descend(element, &path, if ignore_missing { files::optional(source) } else { source.map(Some) })
-    }
-
-    /// dbus-daemon skips a broken file here. Its author may have meant it to deny something, so we do not.
-    fn include_directory(&mut self, element: Element) -> Result<(), Error> {
-        let directory = element.path()?;
-        let paths = files::list(&directory)
-            .map_err(|cause| element.error(format!("cannot list {directory:?}: {cause}")))?;
-        paths.iter().try_for_each(|path| self.descend(element, path, files::read_entry(path)))
-    }
-
-    fn descend(
-        &mut self,
-        from: Element,
-        path: &Path,
-        source: io::Result<Option<Source>>,
-    ) -> Result<(), Error> {
-        let cause = match source {
-            Ok(None) => return Ok(()),
-            Err(cause) => cause.to_string(),
-            Ok(Some(source)) if self.open.contains(&source.identity) => "it would include itself".to_owned(),
-            Ok(_) if self.open.len() >= MAX_DEPTH => format!("includes nest more than {MAX_DEPTH} deep"),
-            Ok(_) if self.files_read >= MAX_FILES => format!("more than {MAX_FILES} files are included"),
-            Ok(Some(source)) => return self.file(&source).map(drop),
+        let source = match Source::read(&path).and_then(|source| self.admit(source)) {
+            Ok(source) => source,
+            Err(cause) => {
+                let mut error = element.error(format!("cannot include {path:?}: {cause}"));
+                error.missing = cause.kind() == io::ErrorKind::NotFound;
+                return if error.missing && ignore_missing { Ok(()) } else { Err(error) };
+            }
         };
-        Err(from.error(format!("cannot include {path:?}: {cause}")))
-    }
-
-    fn apparmor(&mut self, element: Element) -> Result<(), Error> {
-        element.check_attributes(&["mode"])?;
-        element.check_empty()?;
-        let mode = element.choice("mode", &["required", "enabled", "disabled"])?;
-        self.apparmor_disabled = mode == Some("disabled");
-        if mode == Some("required") || (!self.apparmor_disabled && self.host.has_apparmor()) {
-            return Err(element.error(
-                "busd cannot enforce AppArmor rules; set mode=\"disabled\", or use dbus-daemon for this bus",
-            ));
+        match self.descend(&source) {
+            Ok(included) => part.absorb(included),
+            // dbus-daemon also forgives a file for one that is missing further down.
+            Err(error) if error.missing && ignore_missing => part.config.warnings.push(error.skipping(&path)),
+            Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    fn selinux(&self, element: Element) -> Result<(), Error> {
-        for association in element.children()? {
-            if association.name() != "associate" {
-                return Err(association.misplaced());
-            }
-            association.check_attributes(&["own", "context"])?;
-            association.check_empty()?;
-            if self.host.has_selinux() {
-                return Err(association.error(
-                    "busd cannot enforce SELinux rules; remove <associate>, or use dbus-daemon for this bus",
-                ));
+    fn include_directory(&mut self, element: Element, part: &mut Part) -> Result<(), Error> {
+        let directory = element.path()?;
+        let paths = files::list(&directory, ".conf")
+            .map_err(|cause| element.error(format!("cannot list {directory:?}: {cause}")))?;
+        for path in paths {
+            let source = Source::read_entry(&path).and_then(|source| self.admit(source));
+            let source = source.map_err(|cause| Error::unreadable(&path, &cause));
+            match source.and_then(|source| self.descend(&source)) {
+                Ok(included) => part.absorb(included),
+                Err(error) => part.config.warnings.push(error.skipping(&path)),
             }
         }
+        part.config.watched.push(directory);
         Ok(())
     }
 
-    fn warn(&mut self, place: &Place, text: &str) {
-        self.config.warnings.push(format!("{place}: {text}"));
+    /// Refuses a file whose inclusion might never end.
+    fn admit(&self, source: Source) -> io::Result<Source> {
+        let cause = if self.open.contains(&source.identity) {
+            "it would include itself".to_owned()
+        } else if self.open.len() >= MAX_DEPTH {
+            format!("includes nest more than {MAX_DEPTH} deep")
+        } else if self.files_read >= MAX_FILES {
+            format!("more than {MAX_FILES} files are included")
+        } else {
+            return Ok(source);
+        };
+        Err(io::Error::other(cause))
     }
 
-    /// Judges what only the whole configuration shows.
-    fn finish(mut self, root: Place) -> Result<Config, Error> {
-        if let Some(place) = self.other_mechanism.take() {
-            if !self.external {
-                return Err(place.error("busd authenticates only with EXTERNAL; add <auth>EXTERNAL</auth>"));
-            }
-            self.warn(&place, "this <auth> has no effect: busd authenticates only with EXTERNAL");
-        }
-        if let Some((action, rule)) = self.policy.gap() {
-            return Err(root.error(format!(
-                "the policy does not let everybody {action}, and busd enforces no policy; \
-                 end it with <policy context=\"mandatory\">{rule}</policy>, or use dbus-daemon for this bus"
-            )));
-        }
-        if self.policy.names_users && !self.policy.any_user {
-            self.warn(
-                &root,
-                "<allow> for one user or group has no effect: only the bus's own user may connect",
-            );
-        }
-        let unapplied: Vec<_> =
-            self.config.limits.keys().filter(|limit| !limit.is_applied()).map(|limit| limit.name()).collect();
-        if !unapplied.is_empty() {
-            self.warn(&root, &format!("these limits have no effect: {}", unapplied.join(", ")));
-        }
-        // dbus-daemon consults these modules unasked. To refuse would rule out even a private bus here.
-        if self.host.has_selinux() {
-            self.warn(&root, "SELinux is enabled, but its D-Bus rules do not apply on this bus");
-        }
-        if self.host.has_apparmor() && !self.apparmor_disabled {
-            self.warn(&root, "AppArmor is enabled, but its D-Bus rules do not apply on this bus");
-        }
-        let (any_user, unrequested_replies) = (self.policy.any_user, self.policy.unrequested_replies());
-        Ok(Config { any_user, unrequested_replies, ..self.config })
+    fn descend(&mut self, source: &Source) -> Result<Part, Error> {
+        self.files_read += 1;
+        self.open.push(source.identity);
+        let part = self.file(source);
+        self.open.pop();
+        part
     }
+}
+
+fn apparmor(element: Element) -> Result<Option<AppArmorMode>, Error> {
+    element.check_attributes(&["mode"])?;
+    element.check_empty()?;
+    Ok(element.choice("mode", &["required", "enabled", "disabled"])?.map(|mode| match mode {
+        "required" => AppArmorMode::Required,
+        "enabled" => AppArmorMode::Enabled,
+        _ => AppArmorMode::Disabled,
+    }))
+}
+
+/// Only a bus that mediates with SELinux has a use for the content of `<selinux>`.
+fn check_association(element: Element) -> Result<(), Error> {
+    if element.name() != "associate" {
+        return Err(element.misplaced());
+    }
+    element.check_attributes(&["own", "context"])?;
+    if element.attributes().count() != 2 {
+        return Err(element.error("<associate> needs both own and context"));
+    }
+    element.check_empty()
+}
+
+/// Keeps the first of equal items.
+fn drop_repeats<T: Clone + Eq + Hash>(items: &mut Vec<T>) {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(item.clone()));
 }
