@@ -1,29 +1,89 @@
 use super::*;
-use crate::{Address, Limit};
+use crate::{Account, Limit, Mechanism, Mediation};
 
 #[test]
-fn addresses_keep_their_order_and_the_last_limit_wins() {
-    let config = load(
-        "<type>session</type><keep_umask/><auth>EXTERNAL</auth>
-         <listen>unix:path=/a</listen><listen>unix:runtime=yes</listen>
-         <limit name='auth_timeout'>5</limit><limit name='auth_timeout'>0</limit>
-         <limit name='max_outgoing_bytes'>5000000000</limit>",
+fn every_setting_is_read() {
+    let machine = Machine::new();
+    let config = machine.load(
+        "<type>system</type><user>bus</user><fork/><keep_umask/><syslog/><allow_anonymous/>
+         <pidfile>/run/pid</pidfile><servicehelper>helper</servicehelper>
+         <auth>ANONYMOUS</auth><auth>DBUS_COOKIE_SHA1</auth><auth>EXTERNAL</auth>
+         <listen>systemd:</listen><listen>unix:runtime=yes</listen>",
     );
-    let listen = vec![Address::Path("/a".into()), Address::Runtime];
-    let limits = [(Limit::AuthTimeout, 0), (Limit::MaxOutgoingBytes, 5_000_000_000)].into();
-    assert_eq!(config, Ok(Config { listen, limits, ..Config::default() }));
+    let config = config.unwrap();
+    assert_eq!((config.bus_type.as_deref(), config.user.as_deref()), (Some("system"), Some("bus")));
+    assert!(config.fork && config.keep_umask && config.syslog && config.allow_anonymous);
+    assert_eq!(config.auth, [Mechanism::Anonymous, Mechanism::CookieSha1, Mechanism::External]);
+    assert_eq!(addresses(&config), [Address::Systemd, Address::Runtime]);
+    assert_warnings(&config, &[]);
+    assert_eq!(
+        (config.pidfile, config.servicehelper),
+        (Some("/run/pid".into()), Some(machine.path("helper")))
+    );
+}
+
+#[test]
+fn addresses_are_judged_only_when_they_are_wanted() {
+    let machine = Machine::new();
+    let listen = |elements| machine.relative(machine.load(elements).unwrap().listen().unwrap_err());
+    assert!(listen("<listen>launchd:env=A</listen>").starts_with("bus.conf:2: cannot listen on"));
+    assert!(listen("").starts_with("bus.conf: there is no <listen>"));
+}
+
+#[test]
+fn a_limit_is_read_as_dbus_daemon_reads_it_with_a_warning_where_that_surprises() {
+    for (text, value, warnings) in [
+        ("5000000000", 5_000_000_000, 0),
+        ("0", 0, 0),
+        ("+7", 7, 0),
+        ("0x10", 16, 0),
+        ("010", 8, 1),
+        ("32M", 32, 1),
+        ("1,000", 1, 1),
+    ] {
+        let config = load(&format!("<limit name='max_outgoing_bytes'>{text}</limit>")).unwrap();
+        assert_eq!(
+            (config.limits[&Limit::MaxOutgoingBytes], config.warnings.len()),
+            (value, warnings),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_reply_timeout_of_never_is_unset() {
+    for never in ["-1", "0"] {
+        let limit = |value| format!("<limit name='reply_timeout'>{value}</limit>");
+        assert!(load(&(limit("5") + &limit(never))).unwrap().limits.is_empty());
+    }
 }
 
 #[test]
 fn a_byte_order_mark_line_ends_spaces_and_comments_change_nothing() {
-    let untidy = "\u{feff}<?xml version='1.0'?>\r\n<!DOCTYPE busconfig SYSTEM 'busconfig.dtd'>\r\n\
+    let untidy = "\u{feff} \r\n<?xml version='1.0'?>\r\n<!DOCTYPE busconfig SYSTEM 'busconfig.dtd'>\r\n\
         <busconfig>\r\n\
         <listen>\r\n\tunix:path=/a<!-- b -->c </listen><auth> EXTERNAL\r\n</auth>\
         <limit name=' auth_timeout '> 7 </limit><policy context='default '>\
-        <allow own=' *'/><allow send_destination='*' /><allow receive_sender='*'> </allow>\
-        </policy></busconfig>\r\n\r\n";
-    let tidy = load("<listen>unix:path=/ac</listen><limit name='auth_timeout'>7</limit>").unwrap();
-    assert_eq!(Machine::new().load_file(untidy), Ok(tidy));
+        <allow own=' *'> </allow></policy></busconfig>\r\n\r\n";
+    let machine = Machine::new();
+    let tidy = machine.load(
+        "\n\n\n<listen>unix:path=/ac</listen><auth>EXTERNAL</auth><limit name='auth_timeout'>7</limit>\n\n\
+         <policy context='default'><allow own='*'/></policy>",
+    );
+    assert_eq!(format!("{:?}", machine.load_file(untidy).unwrap()), format!("{:?}", tidy.unwrap()));
+}
+
+#[test]
+fn a_file_is_read_in_the_encoding_that_it_declares() {
+    let text = |encoding| {
+        format!("<?xml version='1.0' encoding='{encoding}'?><busconfig><type>é</type></busconfig>")
+    };
+    let latin: Vec<_> =
+        text("ISO-8859-1").chars().map(|character| u8::try_from(character).unwrap()).collect();
+    let wide = format!("\u{feff}{}", text("UTF-16")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [latin, wide, text("UTF-8").into(), text("UTF-16").into()] {
+        assert_eq!(Machine::new().load_file(bytes).unwrap().bus_type.as_deref(), Some("é"));
+    }
 }
 
 #[test]
@@ -37,12 +97,13 @@ fn a_mistake_is_named_with_its_line() {
         ("deny own='*'/>", "cannot hold the text \"deny\""),
         ("<listen> </listen>", "<listen> is empty"),
         ("<listen on='yes'>unix:path=/a</listen>", "no attribute \"on\""),
-        ("<listen>tcp:port=0</listen>", "\"tcp\" is not supported"),
+        ("<auth>KERBEROS</auth>", "no mechanism is called \"KERBEROS\""),
+        ("<selinux><associate own='a.b'/></selinux>", "needs both"),
+        ("<include ignore_missing='true'>a</include>", "yes, no"),
         ("<limit>1</limit>", "needs a name"),
         ("<limit name='max_fun'>1</limit>", "no limit is called \"max_fun\""),
         ("<limit name='auth_timeout'>-1</limit>", "is \"-1\""),
-        ("<limit name='auth_timeout'>30s</limit>", "is \"30s\""),
-        ("<limit name='auth_timeout'>010</limit>", "is \"010\""),
+        ("<limit name='auth_timeout'>many</limit>", "is \"many\""),
         ("<limit name='auth_timeout'>2147483648</limit>", "from 0 to 2147483647"),
         ("<apparmor mode='on'/>", "required, enabled, disabled"),
         ("<listen>", "malformed XML"),
@@ -54,53 +115,36 @@ fn a_mistake_is_named_with_its_line() {
 #[test]
 fn a_file_that_is_no_configuration_is_refused() {
     let machine = Machine::new();
-    assert_refused(machine.load_file(""), "bus.conf:1", "malformed XML");
+    assert_refused(machine.load_file(""), "bus.conf:1", "is empty");
     assert_refused(machine.load_file("<busconfig>\n\n<fork/>\n"), "bus.conf:3", "malformed XML");
     assert_refused(machine.load_file("\n<node/>"), "bus.conf:2", "not <node>");
     assert_refused(machine.load_file(b"<busconfig>\n<!-- \xe9 -->"), "bus.conf:2", "not UTF-8");
     let missing = Config::load(&machine.path("absent.conf")).unwrap_err().to_string();
-    assert!(missing.contains("absent.conf: cannot read the configuration"), "{missing}");
+    assert!(missing.contains("absent.conf: cannot read the file"), "{missing}");
 }
 
 #[test]
-fn each_missing_feature_gets_one_warning() {
-    let config = load(
-        "<fork/><fork/><syslog/><pidfile>/a</pidfile><allow_anonymous/>
-         <servicedir>a</servicedir><servicedir>b</servicedir><standard_session_servicedirs/>
-         <auth>ANONYMOUS</auth><auth>DBUS_COOKIE_SHA1</auth><auth>EXTERNAL</auth>
-         <limit name='reply_timeout'>1</limit><limit name='max_containers'>1</limit>",
-    );
-    let warnings = config.unwrap().warnings;
-    let expected = [
-        ":2: <fork>",
-        ":2: <syslog>",
-        ":2: <pidfile>",
-        ":2: <allow_anonymous>",
-        ":3: <servicedir>",
-        ":4: this <auth>",
-        "reply_timeout, max_containers",
-    ];
-    assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
-    for (warning, expected) in warnings.iter().zip(expected) {
-        assert!(warning.contains(expected), "{warning}");
-    }
+fn an_account_is_found_by_name_or_number() {
+    let root = Account::find("root").unwrap();
+    assert_eq!((root.uid, root.gid), (0, 0));
+    assert_eq!(Account::find("0").unwrap(), root);
+    assert_eq!(Account::find("no such").unwrap_err().to_string(), "there is no user \"no such\"");
 }
 
 #[test]
-fn confinement_that_the_bus_cannot_give_is_refused() {
-    assert_refused(load("<user>messagebus</user>"), "bus.conf:2", "cannot change its user");
-    assert_refused(load("<auth>DBUS_COOKIE_SHA1</auth>"), "bus.conf:2", "only with EXTERNAL");
-    assert_refused(load("<apparmor mode='required'/>"), "bus.conf:2", "AppArmor");
-}
-
-#[test]
-fn apparmor_counts_only_where_it_mediates() {
+fn apparmor_mediates_where_the_kernel_can_unless_it_is_disabled() {
     let machine = Machine::new();
-    assert_eq!(machine.load("<apparmor mode='enabled'/>"), Ok(Config::default()));
+    let by_mode = || {
+        ["", "mode='enabled'", "mode='required'", "mode='disabled'"]
+            .map(|mode| machine.load(&format!("<apparmor {mode}/>")).unwrap().mediation())
+    };
+    assert_eq!(by_mode(), [None, None, Some(Mediation::AppArmorMissing), None]);
     machine.write("sys/kernel/security/apparmor/features/dbus/mask", "acquire send receive");
-    assert_refused(machine.load("<apparmor mode='enabled'/>"), "bus.conf:2", "AppArmor");
-    assert_eq!(machine.load("<apparmor mode='disabled'/>"), Ok(Config::default()));
-    assert!(machine.load("").unwrap().warnings[0].contains("AppArmor"));
+    let mediates = Some(Mediation::AppArmor);
+    assert_eq!(by_mode(), [mediates, mediates, mediates, None]);
+    assert_eq!(machine.load("").unwrap().mediation(), mediates);
+    machine.write("other", "<busconfig><apparmor mode='disabled'/></busconfig>");
+    assert_eq!(machine.load("<include>other</include><apparmor/>").unwrap().mediation(), None);
 }
 
 #[test]
@@ -110,22 +154,20 @@ fn selinux_counts_only_where_it_is_enabled() {
     machine.write("etc/selinux/config", "SELINUX=enforcing\nSELINUXTYPE=mls\n");
     machine.write(
         "etc/selinux/mls/dbus",
-        "<busconfig><selinux><associate own='a.b' context='c'/></selinux></busconfig>",
+        "<busconfig><fork/><selinux><associate own='a.b' context='c'/></selinux></busconfig>",
     );
-    assert_eq!(machine.load(include), Ok(Config::default()));
-    assert_eq!(machine.load("<include>etc/selinux/mls/dbus</include>"), Ok(Config::default()));
+    let outcome = || machine.load(include).map(|config| (config.fork, config.mediation()));
+    assert_eq!(outcome(), Ok((false, None)));
     machine.write("sys/fs/selinux/enforce", "1");
-    assert_refused(machine.load(include), "etc/selinux/mls/dbus:1", "SELinux");
-    assert!(machine.load("").unwrap().warnings[0].contains("SELinux"));
+    assert_eq!(outcome(), Ok((true, Some(Mediation::SeLinux))));
 }
 
 #[test]
 fn the_built_in_session_stands_in_only_for_a_missing_file() {
     let machine = Machine::new();
-    let session = || Config::session_from(&machine.path("session.conf"), &Host::under(machine.0.path()));
-    let built_in = session().unwrap();
-    assert_eq!(built_in.listen.first(), Some(&Address::Dir("/tmp".into())));
-    assert!(built_in.unrequested_replies && !built_in.any_user);
-    machine.write("session.conf", DENY);
-    assert!(session().unwrap_err().to_string().contains("<deny>"));
+    let session = || Config::session_from(&machine.path("session.conf"), &machine.host(&[])).unwrap();
+    assert_eq!(addresses(&session())[0], Address::Dir("/tmp".into()));
+    assert!(session().watched.contains(&machine.path("usr/share/dbus-1/services")));
+    machine.write("session.conf", "<busconfig><type>installed</type></busconfig>");
+    assert_eq!(session().bus_type.as_deref(), Some("installed"));
 }
