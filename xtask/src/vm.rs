@@ -51,6 +51,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         }
     }
     writeln!(job, "export {REQUIRE_LANE}=1 BUSWAY_TEST_LIGHT=1")?;
+    // The output is a serial port, which looks like a terminal even when ours is a log.
+    writeln!(job, "export TERM=dumb")?;
     if args.command.is_empty() {
         packages::require(test::PACKAGES, args.install)?;
         write_tests(&mut job)?;
