@@ -19,6 +19,8 @@ pub enum Clause {
     AfterExit,
     Unanswered,
     AnsweredTwice,
+    /// What a client wrote just before it left arrives. This clause is checked last.
+    LastWords,
 }
 
 #[derive(Debug)]
@@ -63,7 +65,8 @@ pub fn check(histories: &[History]) -> Verdict {
     run.causality(&clocks)?;
     run.nothing_lost(&clocks)?;
     run.broadcast_order()?;
-    histories.iter().try_for_each(|history| run.names(history).and_then(|()| answers(history)))
+    histories.iter().try_for_each(|history| run.names(history).and_then(|()| answers(history)))?;
+    run.last_words(&clocks)
 }
 
 fn merge(clock: &mut Clock, other: &Clock) {
@@ -198,20 +201,34 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// A client that stayed gets everything. One that left has no gap in what it got.
+    /// The messages for a client that it did not get, but for broadcasts that may be older than its rules.
+    fn missed(&self, index: usize, clocks: &HashMap<Id, Clock>) -> impl Iterator<Item = Id> {
+        let received: HashSet<_> = self.received[index].iter().collect();
+        clocks.iter().filter_map(move |(&id, clock)| {
+            let too_early = self.is_broadcast(id) && clock[index] == 0;
+            (self.is_for(id, &self.histories[index]) && !too_early && !received.contains(&id)).then_some(id)
+        })
+    }
+
+    /// Nobody misses the cause of a message that it got, and nothing is missed between clients that stayed.
     fn nothing_lost(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
         for (index, (history, received)) in self.recipients().enumerate() {
             let mut causes = vec![0; self.histories.len()];
             received.iter().for_each(|id| merge(&mut causes, &clocks[id]));
-            let received: HashSet<_> = received.iter().collect();
-            for (&id, clock) in clocks {
-                if !self.is_for(id, history) || received.contains(&id) {
-                    continue;
-                }
+            for id in self.missed(index, clocks) {
+                let both_stayed = stayed(history) && stayed(&self.histories[id.sender]);
+                let was_due = both_stayed || id.place < causes[id.sender];
+                require!(!was_due, Lost, "{} never got {}", history.name, self.show(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn last_words(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
+        for (index, history) in self.histories.iter().enumerate().filter(|(_, history)| stayed(history)) {
+            for id in self.missed(index, clocks) {
                 let in_doubt = id.place + 1 == self.histories[id.sender].events.len();
-                let too_early = self.is_broadcast(id) && clock[index] == 0;
-                let was_due = id.place < causes[id.sender] || (stayed(history) && !in_doubt);
-                require!(too_early || !was_due, Lost, "{} never got {}", history.name, self.show(id));
+                require!(in_doubt, LastWords, "{} never got {}", history.name, self.show(id));
             }
         }
         Ok(())

@@ -88,14 +88,20 @@ fn a_gap_is_caught_even_if_the_recipient_left() {
 #[test]
 fn lost_last_words_are_caught_unless_the_sender_was_killed_while_sending() {
     assert_eq!(verdict([&[tell(1, "b")], &[Stayed]]), None);
-    assert_eq!(verdict([&[tell(1, "b"), Left], &[Stayed]]), Some(Clause::Lost));
+    assert_eq!(verdict([&[tell(1, "b"), Left], &[Stayed]]), Some(Clause::LastWords));
+}
+
+#[test]
+fn a_loss_between_clients_that_stayed_is_caught() {
+    assert_eq!(verdict([&[tell(1, "b"), Stayed], &[got("a", 1), Stayed]]), None);
+    assert_eq!(verdict([&[tell(1, "b"), Stayed], &[Stayed]]), Some(Clause::Lost));
 }
 
 #[test]
 fn a_lost_broadcast_is_caught_once_the_listener_is_known_to_listen() {
     let b = [tell(1, "a"), Stayed];
-    assert_eq!(verdict([&[broadcast(1), got("b", 1), Left], &b]), None);
-    assert_eq!(verdict([&[got("b", 1), broadcast(1), Left], &b]), Some(Clause::Lost));
+    assert_eq!(verdict([&[broadcast(1), got("b", 1), Stayed], &b]), None);
+    assert_eq!(verdict([&[got("b", 1), broadcast(1), Stayed], &b]), Some(Clause::Lost));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use busway_tests::order::{Event, History, To, check};
+use busway_tests::order::{Clause, Event, History, To, check};
 use busway_tests::*;
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -108,8 +108,10 @@ fn exercise(target: Target, seed: u64) {
         histories.push(resident.history());
     }
 
-    if let Err(violation) = check(&histories) {
-        panic!("{violation:?}");
+    match check(&histories) {
+        // Now and then dbus-daemon 1.14 closes the socket of a busy client that has left without reading it all.
+        Err(violation) if violation.clause == Clause::LastWords && target == Target::Reference => {}
+        verdict => verdict.unwrap(),
     }
     assert_exercised(&bus, &histories);
 }
