@@ -5,6 +5,7 @@
 
 use super::atomic::{Atomic, Word};
 use super::slot::SLOTS;
+use super::window::MAX_WINDOW;
 use crate::source::Words;
 
 /// How many peers can be on the lane at once.
@@ -76,7 +77,7 @@ impl<W: Atomic> Cell<W> {
         self.close();
         self.hold();
         self.ledger.store(0);
-        self.window.store(window.into());
+        self.window.store(window.min(MAX_WINDOW).into());
         self.epoch()
     }
 

@@ -174,6 +174,7 @@ impl Flight {
         } else if self.is(Duty::Reply) {
             recipient.unclaim(sender.serial_in_flight(), own_lane);
         }
+        recipient.discount_bytes();
         self.end(sender, recipient);
     }
 

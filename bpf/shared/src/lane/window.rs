@@ -6,14 +6,25 @@
 //! batch, and forgets the older once the unread bytes all fit in the newer.
 
 use super::atomic::Atomic;
-use super::cell::Cell;
+use super::cell::{Cell, LANES};
+use crate::wire::MAX_WRITE;
 
 /// The most kernel memory that one message in a window pins: a block of 32 kB, and its `sk_msg`.
 pub const PINNED_PER_MESSAGE: u64 = 33 * 1024;
 
-/// The ledger's parts, above the newer batch's bytes.
-const NEWER: u32 = 32;
-const OLDER: u32 = 48;
+/// A ledger holds, from the top: how often it has aged, the two batches' messages, and the newer batch's bytes.
+/// Without the age, a sender that was preempted could empty a ledger that has since filled up the same way.
+const AGE: u32 = 54;
+const OLDER: u32 = 41;
+const NEWER: u32 = 28;
+const BATCH: u64 = (1 << (OLDER - NEWER)) - 1;
+const BYTES: u64 = (1 << NEWER) - 1;
+const CONTENTS: u64 = (1 << AGE) - 1;
+
+/// The widest window that fits in a ledger when every lane overfills it at once.
+pub(super) const MAX_WINDOW: u16 = 2048;
+
+const _: () = assert!(MAX_WINDOW as u64 + LANES as u64 <= BATCH && BATCH * MAX_WRITE as u64 <= BYTES);
 
 impl<W: Atomic> Cell<W> {
     /// Whether the window has room for `messages` more. `own_marks` is 1 for the router and 0 for the daemon.
@@ -24,18 +35,31 @@ impl<W: Atomic> Cell<W> {
         // Another's message may be in the ledger and not yet in the socket, and would hide older ones.
         let alone = self.marks.load() == own_marks;
         let Some(unread) = unread() else { return false };
-        if unread == 0 || (alone && unread <= ledger & 0xffff_ffff) {
-            let aged = if unread == 0 { 0 } else { (ledger >> NEWER) << OLDER };
-            if aged == ledger || self.ledger.replace(ledger, aged) {
+        if ledger & CONTENTS != 0 && (unread == 0 || (alone && unread <= ledger & BYTES)) {
+            let older = if unread == 0 { 0 } else { ledger >> NEWER & BATCH };
+            let aged = (ledger | CONTENTS).wrapping_add(1) | older << OLDER;
+            if self.ledger.replace(ledger, aged) {
                 ledger = aged;
             }
         }
-        (ledger >> OLDER) + (ledger >> NEWER & 0xffff) + messages <= self.window.load()
+        (ledger >> OLDER & BATCH) + (ledger >> NEWER & BATCH) + messages <= self.window.load()
     }
 
-    /// Enters a redirect in the ledger. Senders that found room at the same moment overfill it by one each.
+    /// Enters a redirect in the ledger. Each further sender that races for the window can overfill it by two: one
+    /// message that was on its way when the ledger was emptied, and one that found the last room as well.
     #[inline(always)]
     pub fn charge(&self, messages: u64, bytes: u32) {
         self.ledger.add(messages << NEWER | u64::from(bytes));
+    }
+
+    /// Forgets the newer batch's bytes after a redirect has failed. Bytes that never arrived would pass for read,
+    /// and the older batch with them; too few only make the ledger age later.
+    pub(super) fn discount_bytes(&self) {
+        loop {
+            let ledger = self.ledger.load();
+            if self.ledger.replace(ledger, ledger & !BYTES) {
+                return;
+            }
+        }
     }
 }

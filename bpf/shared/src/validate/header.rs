@@ -10,7 +10,8 @@ use crate::word;
 /// The depth of a field's variant: it is in a struct, in an array.
 pub(super) const FIELD_DEPTH: usize = 2;
 
-/// Client libraries make up messages with these for their own use, so none may come from the bus.
+/// Client libraries make up messages with these for their own use, so none may come from the bus. libdbus
+/// hangs up on any name that so much as begins with one.
 const LOCAL_PATH: &str = "/org/freedesktop/DBus/Local";
 const LOCAL_INTERFACE: &str = "org.freedesktop.DBus.Local";
 
@@ -114,8 +115,8 @@ impl Validator {
             _ => 0,
         };
         require(self.summary.present & required == required, Fault::FieldMissing)?;
-        let local = self.is(message, field::PATH, LOCAL_PATH.len(), const { word::spell(LOCAL_PATH) })
-            || self.is(
+        let local = self.begins(message, field::PATH, LOCAL_PATH.len(), const { word::spell(LOCAL_PATH) })
+            || self.begins(
                 message,
                 field::INTERFACE,
                 LOCAL_INTERFACE.len(),
@@ -139,12 +140,12 @@ impl Validator {
         require(self.at == self.end, Fault::Surplus)
     }
 
-    /// Whether a field is this text of 24 to 31 bytes.
+    /// Whether a field begins with this text of 24 to 31 bytes.
     #[inline(always)]
-    fn is(&self, message: impl Source, code: u8, len: usize, [a, b, c, d]: [u64; 4]) -> bool {
+    fn begins(&self, message: impl Source, code: u8, len: usize, [a, b, c, d]: [u64; 4]) -> bool {
         let Some(value) = self.summary.field(code) else { return false };
         let at = value.start();
-        value.size() == len
+        value.size() >= len
             && message.word(at + 24) & word::first(len) == d
             && message.word(at + 16) == c
             && message.word(at + 8) == b

@@ -100,6 +100,8 @@ impl Validator {
     #[expect(clippy::cast_possible_truncation, reason = "a message has at most 128 MiB")]
     fn begin_array(&mut self, message: impl Source, element: u8, len: usize) -> Result<(), Fault> {
         require(len as u64 <= MAX_ARRAY, Fault::ArrayTooLong)?;
+        // An array counts also if its elements need no steps, so that it is never entered.
+        require(self.depth < MAX_DEPTH, Fault::Depth)?;
         let size = alignment(element);
         self.align(message, size)?;
         require(len <= self.end - self.at, Fault::Truncated)?;
