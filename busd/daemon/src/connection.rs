@@ -1,6 +1,6 @@
 //! One client's socket and its two queues.
 
-use crate::auth::Handshake;
+use crate::auth::{Cookie, Door, Handshake, Identity};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
@@ -8,10 +8,13 @@ use busway_core::Credentials;
 use busway_shared::lane::LaneId;
 use rustix::io::Errno;
 use rustix::net::Shutdown;
-use std::fmt;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::{fmt, io};
 use tokio::io::unix::AsyncFd;
+
+/// A peer of whom nothing is known.
+const STRANGER: Credentials = Credentials { uid: None, pid: None, groups: None, security_label: None };
 
 pub enum Phase {
     Handshake(Handshake),
@@ -50,11 +53,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: Rc<AsyncFd<OwnedFd>>, credentials: Credentials, guid: &str) -> Self {
-        Self {
+    pub fn new(socket: Rc<AsyncFd<OwnedFd>>, door: &Rc<Door>) -> io::Result<Self> {
+        let vouched =
+            sys::is_unix(socket.get_ref())?.then(|| sys::credentials(socket.get_ref())).transpose()?;
+        let handshake =
+            Handshake::new(door.clone(), vouched.as_ref().and_then(|credentials| credentials.uid));
+        Ok(Self {
             socket,
-            phase: Phase::Handshake(Handshake::new(credentials.uid, guid)),
-            credentials,
+            phase: Phase::Handshake(handshake),
+            credentials: vouched.unwrap_or(STRANGER),
             lane: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
@@ -62,7 +69,29 @@ impl Connection {
             touched: false,
             stall: None,
             refusal_logged: false,
+        })
+    }
+
+    /// Answers [`crate::auth::Progress::NeedCookie`].
+    pub fn supply_cookie(&mut self, cookie: Option<Cookie>) {
+        if let Phase::Handshake(handshake) = &mut self.phase {
+            handshake.supply(cookie);
         }
+    }
+
+    /// Ends the handshake. Of the socket's credentials, only the pid outlasts another identity.
+    pub fn open(&mut self, identity: Identity, accepts_descriptors: bool) {
+        let Phase::Handshake(handshake) = &self.phase else { return };
+        let stranger = Credentials { pid: self.credentials.pid, ..STRANGER };
+        match (identity, handshake.door().owner()) {
+            (Identity::Socket, _) => {}
+            (Identity::Owner, Some(owner)) => {
+                self.credentials =
+                    Credentials { uid: Some(owner.uid), groups: Some(owner.groups.clone()), ..stranger };
+            }
+            _ => self.credentials = stranger,
+        }
+        self.phase = Phase::Open { accepts_descriptors };
     }
 
     /// Writes the queue of a peer without a lane.
@@ -100,13 +129,14 @@ pub fn hang_up(socket: &OwnedFd) {
 impl fmt::Display for Connection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Credentials { uid, pid, .. } = self.credentials;
-        let Some(pid) = pid else { return write!(out, "a process of uid {uid}") };
+        let user = uid.map_or_else(|| "no uid".to_owned(), |uid| format!("uid {uid}"));
+        let Some(pid) = pid else { return write!(out, "an unknown process ({user})") };
         // A process chooses its own name, so it is quoted and escaped.
         match std::fs::read(format!("/proc/{pid}/comm")) {
             Ok(name) => {
-                write!(out, "{:?} (pid {pid}, uid {uid})", String::from_utf8_lossy(name.trim_ascii_end()))
+                write!(out, "{:?} (pid {pid}, {user})", String::from_utf8_lossy(name.trim_ascii_end()))
             }
-            Err(_) => write!(out, "pid {pid} (uid {uid})"),
+            Err(_) => write!(out, "pid {pid} ({user})"),
         }
     }
 }

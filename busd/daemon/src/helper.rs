@@ -1,21 +1,24 @@
 //! The helper: the process that loads the programs and lives in the private network namespace.
 //!
 //! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the maps, or the
-//! cause of its failure. Then it drops its capabilities too, and answers its one request, [`PAIR`], until the
+//! cause of its failure. Then it gives up its privileges too, and answers its one request, [`PAIR`], until the
 //! daemon leaves. It never sees a client's bytes.
 
 mod process;
 
 pub use process::serve;
 
+use crate::privileges::Ids;
 use crate::sys;
 use anyhow::{Context, Result, anyhow, bail};
 use busway_loader::{Cause, Handles, Pair};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -25,6 +28,9 @@ const PAIR: u8 = b'P';
 /// The whole text of an answer that has descriptors. An answer without any is the text of an error.
 const DONE: &[u8] = b".";
 
+/// How long a killed helper is waited for. One that is stuck in the kernel must not keep the bus.
+const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+
 /// The daemon's end. Dropping it ends the helper.
 pub struct Helper {
     channel: OwnedFd,
@@ -33,15 +39,21 @@ pub struct Helper {
 
 impl Helper {
     /// Waits until the programs are loaded and tested. An error is the cause of their absence.
-    pub fn start() -> Result<(Self, Handles)> {
+    pub fn start(user: Option<&Ids>, patience: Duration) -> Result<(Self, Handles)> {
         Cause::rule_out()?;
         let (channel, theirs) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        set_socket_timeout(&channel, Timeout::Recv, Some(patience))?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("busd").arg("--helper").stdin(theirs).stdout(Stdio::null());
+        command.args(user.map(|user| format!("--helper-user={user}")));
         let helper = Self { channel, child: { command }.spawn().context("cannot start the helper")? };
-        let handles =
-            helper.answer().context("the helper did not answer")?.map_err(|cause| anyhow!(cause))?;
+        let handles = match helper.answer() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!("the programs did not load within {} seconds", patience.as_secs())
+            }
+            answer => answer.context("the helper did not answer")?.map_err(|cause| anyhow!(cause))?,
+        };
         Ok((helper, Handles(handles)))
     }
 
@@ -77,6 +89,9 @@ impl Drop for Helper {
     fn drop(&mut self) {
         // Killed rather than asked: it then detaches nothing, and a stopped one cannot delay the bus.
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        let killed = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < EXIT_PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }

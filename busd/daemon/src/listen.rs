@@ -2,6 +2,9 @@
 //!
 //! Nothing but a socket is ever removed to make room, and a listener takes away only the file that it made.
 
+mod systemd;
+mod tcp;
+
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -11,7 +14,7 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use busway_config::{Address, escape};
+use busway_config::{Address, Listen, escape};
 use busway_shared::wire;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -24,7 +27,7 @@ const MODE: u32 = 0o777;
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = i32::MAX;
 
-/// A unix socket that accepts clients.
+/// A socket that accepts clients.
 #[derive(Debug)]
 pub struct Listener {
     /// Listening, non-blocking and close-on-exec.
@@ -34,24 +37,46 @@ pub struct Listener {
 
 #[derive(Debug)]
 enum Name {
-    File { path: PathBuf, identity: (u64, u64) },
+    /// `made` identifies the file, unless it is the service manager's.
+    File {
+        path: PathBuf,
+        made: Option<(u64, u64)>,
+    },
     Abstract(Vec<u8>),
+    /// The whole address.
+    Tcp(String),
 }
 
 impl Listener {
-    /// Listens on `address`. Like dbus-daemon, it replaces a socket that is already at a path.
-    pub fn bind(address: &Address) -> Result<Self> {
-        let path = match address {
-            Address::Abstract(name) => {
-                let context = || format!("cannot listen on unix:abstract={}", escape(name));
-                return Self::bind_abstract(name).with_context(context);
+    /// Listens on the first alternative that works. `inherited` are the service manager's sockets.
+    pub fn open(listen: &Listen, inherited: &mut Vec<OwnedFd>) -> Result<Vec<Self>> {
+        let mut failures = Vec::new();
+        for address in &listen.alternatives {
+            match Self::bind(address, inherited) {
+                Ok(listeners) => return Ok(listeners),
+                Err(error) => failures.push(format!("{error:#}")),
             }
-            Address::Path(path) => path.clone(),
-            Address::Dir(directory) => directory.join(random_name()?),
-            Address::Runtime => runtime_path(env::var_os("XDG_RUNTIME_DIR"))?,
+        }
+        bail!("{}", failures.join("; "))
+    }
+
+    /// Like dbus-daemon, it replaces a socket that is already at a path.
+    fn bind(address: &Address, inherited: &mut Vec<OwnedFd>) -> Result<Vec<Self>> {
+        let listener = match address {
+            Address::Systemd => return systemd::adopt(inherited).context("cannot listen on systemd:"),
+            Address::Tcp(address) => return tcp::bind(address),
+            Address::Abstract(name) => Self::bind_abstract(name)
+                .with_context(|| format!("cannot listen on unix:abstract={}", escape(name))),
+            Address::Path(path) => Self::bind_path(path),
+            Address::Dir(directory) => Self::bind_path(&directory.join(random_name()?)),
+            Address::Runtime => Self::bind_path(&runtime_path(env::var_os("XDG_RUNTIME_DIR"))?),
         };
+        Ok(vec![listener?])
+    }
+
+    fn bind_path(path: &Path) -> Result<Self> {
         // Clients have other working directories.
-        let path = path::absolute(&path).with_context(|| cannot_listen(&path))?;
+        let path = path::absolute(path).with_context(|| cannot_listen(path))?;
         let length = path.as_os_str().len();
         ensure!(
             length <= MAX_NAME,
@@ -66,15 +91,35 @@ impl Listener {
         match &self.name {
             Name::File { path, .. } => format!("unix:path={}", escape(path.as_os_str().as_bytes())),
             Name::Abstract(name) => format!("unix:abstract={}", escape(name)),
+            Name::Tcp(address) => address.clone(),
         }
     }
 
-    /// Listens beside this socket for clients that want a lane. An abstract socket has no such neighbour,
-    /// because anybody could take its name.
+    /// Whether the service manager made this socket for clients that want a lane.
+    pub fn is_inherited_inline(&self) -> bool {
+        matches!(&self.name, Name::File { path, made: None }
+            if path.as_os_str().as_bytes().ends_with(wire::SUFFIX.as_bytes()))
+    }
+
+    /// Whether `inline` is where clients of this socket ask for a lane.
+    pub fn is_beside(&self, inline: &Self) -> bool {
+        matches!(&inline.name, Name::File { path, .. } if self.inline_path().as_ref() == Some(path))
+    }
+
+    /// Listens beside this socket for clients that want a lane. Only a file has such a neighbour: anybody could
+    /// take an abstract name.
     pub fn bind_inline(&self) -> Result<Option<Self>> {
-        self.inline_path()
-            .map(|path| Self::bind_file(&path).with_context(|| cannot_listen(&path)))
-            .transpose()
+        let (Name::File { path, .. }, Some(inline)) = (&self.name, self.inline_path()) else {
+            return Ok(None);
+        };
+        // Clients see who we were when we began to listen, and take anybody else for a squatter.
+        let us = rustix::process::geteuid();
+        ensure!(
+            us.is_root() || fs::metadata(path).is_ok_and(|bus| bus.uid() == us.as_raw()),
+            "{}: clients trust only root and the owner of {path:?} there; let systemd pass that socket too",
+            cannot_listen(&inline)
+        );
+        Self::bind_file(&inline).map(Some).with_context(|| cannot_listen(&inline))
     }
 
     /// Removes the inline socket of this address's previous bus, which would otherwise be tried first.
@@ -111,7 +156,8 @@ impl Listener {
             socket => socket?,
         };
         // From here on, a failure removes the file again.
-        let listener = Self { socket, name: Name::File { path: path.to_owned(), identity: identify(path)? } };
+        let listener =
+            Self { socket, name: Name::File { path: path.to_owned(), made: Some(identify(path)?) } };
         fs::set_permissions(path, Permissions::from_mode(MODE)).context("cannot set the socket's mode")?;
         net::listen(&listener, BACKLOG)?;
         Ok(listener)
@@ -121,7 +167,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // A later bus may have taken the path. Our open socket keeps its inode's number from being reused.
-        if let Name::File { path, identity } = &self.name
+        if let Name::File { path, made: Some(identity) } = &self.name
             && identify(path).is_ok_and(|found| found == *identity)
         {
             // What stays behind, the next bus replaces.

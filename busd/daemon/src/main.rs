@@ -1,38 +1,60 @@
 //! busd, a D-Bus message bus whose hot path runs in the kernel.
 
+mod activation;
 mod auth;
 mod connection;
 mod helper;
 mod inbox;
 mod lane;
 mod listen;
+mod log;
+mod notify;
 mod options;
 mod outbox;
 mod privileges;
+mod process;
 mod server;
 mod settings;
 mod startup;
 mod sys;
 mod tasks;
 
+use anyhow::{Context, Result};
 use clap::Parser;
+use log::Sinks;
 use options::Options;
+use std::io::Write;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .without_time()
-        .with_target(false)
-        // Its complaint about a closed stderr would go to stderr, and panic.
-        .log_internal_errors(false)
-        .init();
-    match if options.helper { helper::serve() } else { startup::run(&options) } {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
+    let options = match Options::try_parse() {
+        Ok(options) => options,
+        Err(message) => {
+            let _ = message.print();
+            // dbus-daemon has one status for all failures.
+            return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
+    };
+    run(&options).unwrap_or_else(|error| {
+        // In case it failed before it knew where to log.
+        log::start(Sinks::Stderr);
+        tracing::error!("{error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: &Options) -> Result<ExitCode> {
+    if options.introspect {
+        std::io::stdout().write_all(busway_core::introspect().as_bytes()).context("cannot print")?;
+    } else if options.check_config {
+        return startup::check(options);
+    } else if options.helper {
+        helper::serve(options.helper_user.as_ref())?;
+    } else if options.launcher {
+        log::start(Sinks::Stderr);
+        activation::launcher::serve(options.source())?;
+    } else {
+        startup::run(options)?;
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,32 +1,85 @@
 //! The command line. Flags that dbus-daemon has too mean the same here.
 
-use busway_config::Address;
-use clap::{ArgGroup, Parser, ValueEnum};
+use crate::log::Sinks;
+use crate::privileges::Ids;
+use busway_config::{Config, Listen};
+use clap::{ArgAction, ArgGroup, Parser, ValueEnum};
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+const LOGGING: [&str; 3] = ["syslog", "syslog_only", "nosyslog"];
+const FORKING: [&str; 2] = ["fork", "nofork"];
 
 /// A D-Bus message bus whose hot path runs in the kernel
 #[derive(Debug, Parser)]
-#[command(name = "busd", version, group(ArgGroup::new("role").required(true)))]
+#[command(name = "busd", version, disable_help_flag = true)]
+#[command(group(ArgGroup::new("source")), group(ArgGroup::new("role").required(true).multiple(true)))]
 pub struct Options {
     /// Read this configuration, in dbus-daemon's format
-    #[arg(long, value_name = "FILE", group = "role")]
-    pub config_file: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", groups = ["source", "role"])]
+    config_file: Option<PathBuf>,
 
     /// Use the standard configuration of a session bus
-    #[arg(long, group = "role")]
-    pub session: bool,
+    #[arg(long, groups = ["source", "role"])]
+    session: bool,
+
+    /// Use the standard configuration of the system bus
+    #[arg(long, groups = ["source", "role"])]
+    system: bool,
 
     /// Listen here instead of at the configuration's addresses
     #[arg(long)]
-    pub address: Option<Address>,
+    pub address: Option<Listen>,
 
-    /// Print the bus's address once it is ready
-    #[arg(long)]
-    pub print_address: bool,
+    /// Print the bus's address once it is ready, to standard output or to this descriptor
+    #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1")]
+    pub print_address: Option<RawFd>,
 
-    /// Stay in the foreground, as busd always does
+    /// Print the bus's process id once it is ready, to standard output or to this descriptor
+    #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1")]
+    pub print_pid: Option<RawFd>,
+
+    /// Go into the background, whatever the configuration says
+    #[arg(long, overrides_with_all = FORKING)]
+    fork: bool,
+
+    /// Stay in the foreground, whatever the configuration says
+    #[arg(long, overrides_with_all = FORKING)]
+    nofork: bool,
+
+    /// Write no pid file, whatever the configuration says
+    #[arg(long, overrides_with = "nopidfile")]
+    pub nopidfile: bool,
+
+    /// Log to the system log and to standard error
+    #[arg(long, overrides_with_all = LOGGING)]
+    syslog: bool,
+
+    /// Log to the system log only
+    #[arg(long, overrides_with_all = LOGGING)]
+    syslog_only: bool,
+
+    /// Log to standard error only
+    #[arg(long, overrides_with_all = LOGGING)]
+    nosyslog: bool,
+
+    /// Have systemd start the services that name a unit
+    #[arg(long, overrides_with = "systemd_activation")]
+    pub systemd_activation: bool,
+
+    /// Print the introspection data of the bus's own interfaces, and exit
+    #[arg(long, group = "role")]
+    pub introspect: bool,
+
+    /// Read the configuration and exit: with 1 if it is broken, with 3 if it calls for SELinux or AppArmor
+    #[arg(long, requires = "source")]
+    pub check_config: bool,
+
+    /// Serve even where dbus-daemon would have SELinux or AppArmor mediate, and enforce neither
     #[arg(long)]
-    pub nofork: bool,
+    pub without_mediation: bool,
 
     /// Whether to route messages in the kernel
     #[arg(long, value_enum, default_value_t = Accel::Auto)]
@@ -39,6 +92,18 @@ pub struct Options {
     /// Be the helper of the busd at the other end of standard input
     #[arg(long, hide = true, group = "role")]
     pub helper: bool,
+
+    /// Who the helper becomes once the programs are loaded
+    #[arg(long, hide = true, requires = "helper")]
+    pub helper_user: Option<Ids>,
+
+    /// Start services for the busd at the other end of standard input
+    #[arg(long, hide = true, requires = "source")]
+    pub launcher: bool,
+
+    /// Print help
+    #[arg(short, short_alias = '?', long, action = ArgAction::Help)]
+    help: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,4 +114,126 @@ pub enum Accel {
     Require,
     /// Load nothing
     Off,
+}
+
+/// Where the configuration comes from, at the start and at each reload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    System,
+    Session,
+    File(PathBuf),
+}
+
+impl Source {
+    /// It may block, on the disk and on NSS.
+    pub fn load(&self) -> Result<Config, busway_config::Error> {
+        match self {
+            Self::System => Config::system(),
+            Self::Session => Config::session(),
+            Self::File(path) => Config::load(path),
+        }
+    }
+
+    /// The flag that gives another busd the same configuration.
+    pub fn argument(&self) -> OsString {
+        match self {
+            Self::System => "--system".into(),
+            Self::Session => "--session".into(),
+            Self::File(path) => ["--config-file=".as_ref(), path.as_os_str()].into_iter().collect(),
+        }
+    }
+}
+
+impl Options {
+    /// A file's path is made absolute, since a bus that forks leaves its directory.
+    pub fn source(&self) -> Source {
+        match &self.config_file {
+            Some(path) => Source::File(std::path::absolute(path).unwrap_or_else(|_| path.clone())),
+            None if self.system => Source::System,
+            None => Source::Session,
+        }
+    }
+
+    pub fn forks(&self, configured: bool) -> bool {
+        self.fork || (configured && !self.nofork)
+    }
+
+    pub fn sinks(&self, configured_syslog: bool) -> Sinks {
+        if self.syslog_only {
+            Sinks::System
+        } else if self.syslog || (configured_syslog && !self.nosyslog) {
+            Sinks::Both
+        } else {
+            Sinks::Stderr
+        }
+    }
+}
+
+/// Of arguments that have parsed, those that dbus-daemon knows too.
+pub fn without_our_own(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut kept = Vec::new();
+    while let Some(argument) = arguments.next() {
+        let mut parts = argument.as_bytes().splitn(2, |&byte| byte == b'=');
+        match (parts.next(), parts.next()) {
+            (Some(b"--accel" | b"--lane-user"), None) => drop(arguments.next()),
+            (Some(b"--accel" | b"--lane-user"), Some(_)) => {}
+            _ => kept.push(argument),
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Options, clap::Error> {
+        Options::try_parse_from(["dbus-daemon"].into_iter().chain(line.split_whitespace()))
+    }
+
+    #[test]
+    fn a_descriptor_to_print_to_is_optional_and_may_stand_apart() {
+        for (line, expected) in [
+            ("--session", (None, None)),
+            ("--print-address --print-pid --session", (Some(1), Some(1))),
+            ("--config-file a --print-address 11 --print-pid=4", (Some(11), Some(4))),
+        ] {
+            let options = parse(line).unwrap();
+            assert_eq!((options.print_address, options.print_pid), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_last_flag_wins_and_any_flag_beats_the_configuration() {
+        for (flags, configured, forks, sinks) in [
+            ("", false, false, Sinks::Stderr),
+            ("", true, true, Sinks::Both),
+            ("--fork --nofork --nofork --syslog --nosyslog", true, false, Sinks::Stderr),
+            ("--nofork --fork --nosyslog --syslog", false, true, Sinks::Both),
+            ("--syslog-only", true, true, Sinks::System),
+        ] {
+            let options = parse(&format!("--system {flags}")).unwrap();
+            assert_eq!((options.forks(configured), options.sinks(configured)), (forks, sinks), "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_bus_needs_exactly_one_configuration() {
+        for line in
+            ["", "--nofork", "--system --session", "--config-file=a --config-file=b", "--check-config"]
+        {
+            assert!(parse(line).is_err(), "{line}");
+        }
+        assert!(parse("--introspect").is_ok() && parse("--system --introspect").is_ok());
+    }
+
+    #[test]
+    fn dbus_daemon_is_given_none_of_our_own_flags() {
+        let ours =
+            "--accel off --system --lane-user=7 --print-pid --lane-user 8 --print-address 5 --accel=off";
+        assert_eq!(
+            without_our_own(ours.split(' ').map(OsString::from)),
+            ["--system", "--print-pid", "--print-address", "5"]
+        );
+    }
 }

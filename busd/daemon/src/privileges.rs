@@ -1,23 +1,137 @@
-//! Giving up every capability, for good. Capabilities belong to a thread, so this comes before any other starts.
+//! Becoming the configured user and giving up every capability, for good.
+//!
+//! Capabilities belong to a thread, so this comes before any other starts. All look-ups come before it.
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use std::ffi::CString;
+use std::num::ParseIntError;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::{fmt, io};
 
-pub fn drop_all() -> Result<()> {
-    let held = thread::capabilities(None).context("cannot read this process's capabilities")?;
-    if held.permitted.is_empty() {
-        return Ok(());
+/// An account, with all that the bus ever needs to know of it.
+#[derive(Debug)]
+pub struct Account {
+    pub name: String,
+    pub home: PathBuf,
+    pub ids: Ids,
+}
+
+impl Account {
+    /// Looks up a name or a number. It may block on NSS.
+    pub fn named(user: &str) -> io::Result<Self> {
+        let busway_config::Account { name, uid, gid, home } = busway_config::Account::find(user)?;
+        let groups = unistd::getgrouplist(&CString::new(name.as_str())?, Gid::from_raw(gid))?;
+        Ok(Self { name, home, ids: Ids { uid, gid, groups: groups.into_iter().map(Gid::as_raw).collect() } })
     }
+
+    pub fn assume(&self) -> io::Result<()> {
+        self.ids.assume()
+    }
+}
+
+/// Who a process is. As text, for the helper's command line: `UID:GID:GROUP:...`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Ids {
+    /// Makes these the real, effective and saved ids of the process, and checks that they are. It looks nothing up.
+    fn assume(&self) -> io::Result<()> {
+        let verify = |holds| if holds { Ok(()) } else { Err(io::Error::other("a former id remains")) };
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        let may_set_groups = thread::capabilities(None)?.effective.contains(CapabilitySet::SETGID);
+        // Whoever started us as this very user has chosen the groups.
+        if may_set_groups || unistd::geteuid() != uid {
+            let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw).collect();
+            unistd::setgroups(&groups)?;
+            unistd::setresgid(gid, gid, gid)?;
+            let now = unistd::getresgid()?;
+            verify([now.real, now.effective, now.saved] == [gid; 3])?;
+            verify(unistd::getgroups()?.iter().all(|one| groups.contains(one)))?;
+        }
+        unistd::setresuid(uid, uid, uid)?;
+        let now = unistd::getresuid()?;
+        verify([now.real, now.effective, now.saved] == [uid; 3])
+    }
+}
+
+impl fmt::Display for Ids {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.uid, self.gid)?;
+        self.groups.iter().try_for_each(|group| write!(out, ":{group}"))
+    }
+}
+
+impl FromStr for Ids {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        let mut numbers = text.split(':');
+        let mut next = || numbers.next().unwrap_or_default().parse();
+        Ok(Self { uid: next()?, gid: next()?, groups: numbers.map(str::parse).collect::<Result<_, _>>()? })
+    }
+}
+
+/// A process that had privileges ends up with no_new_privs, which its later children inherit.
+pub fn drop_all(user: Option<&Ids>) -> Result<()> {
+    let held = thread::capabilities(None).context("cannot read this process's capabilities")?;
     if held.effective.contains(CapabilitySet::SETPCAP) {
         // It fails at the first number that this kernel does not know.
-        let each = (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number));
-        let _ = { each }.try_for_each(thread::remove_capability_from_bounding_set);
+        let _ = each_capability().try_for_each(thread::remove_capability_from_bounding_set);
     }
-    // Otherwise root would get them all back by executing anything.
-    thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
+    if let Some(user) = user {
+        user.assume().with_context(|| {
+            format!("cannot become uid {}, as <user> asks; start the bus as root or as that user", user.uid)
+        })?;
+    }
+    if !held.permitted.is_empty() {
+        // Otherwise root would get them all back by executing anything.
+        thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
+    }
     let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+    if !(held.permitted | held.inheritable).is_empty() {
+        thread::set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )
         .context("cannot drop this process's capabilities")?;
-    ensure!(thread::capabilities(None)?.permitted.is_empty(), "capabilities remain after dropping them");
+    }
+    let left = thread::capabilities(None)?;
+    ensure!(
+        left.effective | left.permitted | left.inheritable == none,
+        "capabilities remain after dropping them"
+    );
     Ok(())
+}
+
+/// Keeps what was granted for loading the programs from passing to dbus-daemon, which would hold on to it.
+pub fn withhold_ambient() {
+    for capability in each_capability().filter(|&one| one != CapabilitySet::AUDIT_WRITE) {
+        // It fails only for a number that this kernel does not know.
+        let _ = thread::configure_capability_in_ambient_set(capability, false);
+    }
+}
+
+fn each_capability() -> impl Iterator<Item = CapabilitySet> {
+    (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_survive_the_helper_s_command_line() {
+        for groups in [vec![], vec![2, 30]] {
+            let ids = Ids { uid: 1, gid: 2, groups };
+            assert_eq!(ids.to_string().parse(), Ok(ids));
+        }
+        assert!("1".parse::<Ids>().is_err());
+    }
 }

@@ -1,42 +1,143 @@
-//! From the command line to a bus that serves. All that takes privileges happens before any client is read.
+//! From the command line to a bus that serves.
+//!
+//! The process has one thread throughout. All that takes privileges or a look-up happens before any client is read,
+//! and the bus's children are started by the process that serves, before it drops what they need.
 
-use crate::helper::Helper;
+mod accelerate;
+mod descriptors;
+mod fork;
+mod lookups;
+mod mediation;
+mod pidfile;
+
+use crate::activation::Starter;
+use crate::auth::Door;
 use crate::lane::{Lanes, Quota};
 use crate::listen::Listener;
-use crate::options::{Accel, Options};
+use crate::log::{self, Sinks};
+use crate::options::{Accel, Options, Source};
+use crate::privileges::{self, Account};
 use crate::server::Server;
-use crate::tasks::{self, Entrance};
-use crate::{privileges, settings};
+use crate::tasks::{self, Entrance, Surroundings};
+use crate::{notify, process, settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use busway_config::Config;
-use busway_loader::Kernel;
-use rustix::process::{Resource, Rlimit};
-use std::io::Write;
+use busway_config::{Config, Listen, Mechanism};
+use descriptors::Reports;
+use fork::Parent;
+use pidfile::PidFile;
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+
+/// The status of `--check-config` for a sound configuration that calls for SELinux or AppArmor.
+const MEDIATED: u8 = 3;
+
+/// Reads all that a start would read.
+pub fn check(options: &Options) -> Result<ExitCode> {
+    log::start(Sinks::Stderr);
+    let source = options.source();
+    let config = source.load()?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Plan::new(options, source, &config)?;
+    let Some(why) = config.mediation().filter(|_| !options.without_mediation) else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    tracing::warn!("{why}");
+    Ok(MEDIATED.into())
+}
 
 pub fn run(options: &Options) -> Result<()> {
-    let config = options.config_file.as_deref().map_or_else(Config::session, Config::load)?;
-    for warning in &config.warnings {
-        tracing::warn!("{warning}");
+    descriptors::check(options)?;
+    let source = options.source();
+    let config = lookups::without_the_bus(&source, || source.load())?;
+    let (sinks, mediation) = (options.sinks(config.syslog), config.mediation());
+    if let Some(why) = mediation.as_ref().filter(|_| !options.without_mediation) {
+        log::start(sinks);
+        return Err(mediation::give_way(why));
     }
-    let addresses = options.address.as_ref().map_or(&config.listen[..], std::slice::from_ref);
-    ensure!(
-        !addresses.is_empty(),
-        "there is nowhere to listen: add <listen> to the configuration, or pass --address"
-    );
-    let (settings, core) = settings::derive(&config)?;
-    let descriptors = raise_descriptor_limit();
+    let (sockets, reports) = descriptors::take(options)?;
+    log::start(sinks);
+    notify::claim().context("cannot use NOTIFY_SOCKET")?;
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if let Some(why) = mediation {
+        tracing::warn!("{why}; going without, as --without-mediation asks");
+    }
+    let plan = lookups::without_the_bus(&source, || Plan::new(options, source.clone(), &config))?;
 
-    let listeners = addresses.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
-    // As dbus-daemon does, the last one first.
-    let address: Vec<_> =
-        listeners.iter().rev().map(|one| format!("{},guid={}", one.address(), settings.guid)).collect();
+    let mut parent = None;
+    if options.forks(config.fork) {
+        parent = fork::detach(config.keep_umask)?;
+        if parent.is_none() {
+            return Ok(());
+        }
+    }
+    let outcome = serve(options, config, plan, sockets, reports, &mut parent);
+    if let (Err(error), Some(parent)) = (&outcome, parent) {
+        parent.tell(Err(error));
+    }
+    outcome
+}
 
-    let mut entrances = Vec::new();
-    let (lanes, helper) = match accelerate(options.accel, &listeners) {
-        Ok((kernel, helper, inline)) => {
-            entrances.extend(inline.into_iter().map(Entrance::Inline));
-            let quota = Quota::for_this_machine(&options.lane_user, descriptors);
-            (Ok(Lanes::new(kernel, quota, &core, settings.max_message)), Some(helper))
+/// What the flags and the configuration come to, as far as that can be known without changing anything.
+struct Plan {
+    source: Source,
+    listen: Vec<Listen>,
+    /// The `<user>` to become.
+    user: Option<Account>,
+}
+
+impl Plan {
+    fn new(options: &Options, source: Source, config: &Config) -> Result<Self> {
+        let listen = options.address.clone().map_or_else(|| config.listen(), |one| Ok(vec![one]))?;
+        ensure!(
+            !listen.is_empty(),
+            "there is nowhere to listen: add <listen> to the configuration, or pass --address"
+        );
+        let user = config.user.as_deref().map(Account::named).transpose();
+        Ok(Self { source, listen, user: user.context("cannot run as the configuration's <user>")? })
+    }
+}
+
+/// `parent` is told, and taken, once the bus is ready.
+fn serve(
+    options: &Options,
+    config: Config,
+    Plan { source, listen, user }: Plan,
+    mut sockets: Vec<OwnedFd>,
+    reports: Reports,
+    parent: &mut Option<Parent>,
+) -> Result<()> {
+    let _pidfile =
+        config.pidfile.as_deref().filter(|_| !options.nopidfile).map(PidFile::create).transpose()?;
+    // As dbus-daemon does, the bus's address has the last one first.
+    let mut listeners = Vec::new();
+    for one in &listen {
+        listeners.splice(..0, lookups::without_the_bus(&source, || Listener::open(one, &mut sockets))?);
+    }
+    drop(sockets);
+    let (mut inline, plain): (Vec<_>, Vec<_>) =
+        listeners.into_iter().partition(Listener::is_inherited_inline);
+    if parent.is_some() {
+        std::env::set_current_dir("/").context("cannot change to the root directory")?;
+    }
+
+    let guid = settings::guid()?;
+    let mut addresses: Vec<_> = plain.iter().map(|one| format!("{},guid={guid}", one.address())).collect();
+    addresses.dedup();
+    let address = addresses.join(";");
+    let ids = user.as_ref().map(|user| user.ids.clone());
+    let owner = user.or_else(|| lookups::without_the_bus(&source, || keyring_owner(&config)));
+    let door = Door::new(&guid, &config.auth, config.allow_anonymous, owner);
+
+    let (inherited, descriptor_limit) = process::raise_descriptor_limit();
+    let starter = Starter::new(&config, &source, &address, inherited)?;
+    let accelerated = match accelerate::veto(options.accel) {
+        Some(cause) => Err(anyhow!(cause)),
+        None => accelerate::accelerate(options.accel, ids.as_ref(), &plain, &inline),
+    };
+    let (kernel, helper) = match accelerated {
+        Ok((kernel, helper, added)) => {
+            inline.extend(added);
+            (Ok(kernel), Some(helper))
         }
         Err(cause) => {
             match options.accel {
@@ -44,39 +145,29 @@ pub fn run(options: &Options) -> Result<()> {
                 Accel::Auto => tracing::warn!("not accelerated: {cause:#}"),
                 Accel::Off => {}
             }
-            listeners.iter().for_each(Listener::remove_stale_inline);
+            accelerate::alone(&plain, &inline).for_each(Listener::remove_stale_inline);
             (Err(format!("{cause:#}")), None)
         }
     };
-    entrances.extend(listeners.into_iter().map(Entrance::Plain));
-    privileges::drop_all()?;
+    privileges::drop_all(ids.as_ref())?;
 
-    tasks::run(Server::new(settings, core, lanes), &entrances, helper, || {
-        if options.print_address {
-            writeln!(std::io::stdout(), "{}", address.join(";")).context("cannot print the address")?;
-        }
+    let (settings, core) = settings::derive(&config, options.systemd_activation)?;
+    let quota = Quota::for_this_machine(&options.lane_user, descriptor_limit);
+    let lanes = kernel.map(|kernel| Lanes::new(kernel, quota, core.hash_seed));
+    let server = Server::new(settings, core, door, lanes, &config)?;
+    drop(config);
+    let entrances: Vec<_> =
+        inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();
+    tasks::run(server, Surroundings { entrances: &entrances, helper, source, starter }, || {
+        reports.print(&address)?;
+        notify::ready();
+        parent.take().into_iter().for_each(|parent| parent.tell(Ok(())));
         Ok(())
     })
 }
 
-/// Loads the programs, and opens the listeners that hand out lanes.
-fn accelerate(accel: Accel, listeners: &[Listener]) -> Result<(Kernel, Helper, Vec<Listener>)> {
-    ensure!(accel != Accel::Off, "it was started with --accel=off");
-    let (helper, handles) = Helper::start()?;
-    let kernel = Kernel::open(handles).context("cannot open the maps that the helper made")?;
-    let inline =
-        listeners.iter().filter_map(|one| one.bind_inline().transpose()).collect::<Result<Vec<_>>>()?;
-    if inline.is_empty() {
-        return Err(anyhow!(
-            "it listens only at abstract addresses, which have no lane; add one with a path"
-        ));
-    }
-    Ok((kernel, helper, inline))
-}
-
-/// Returns how many descriptors the bus may now have.
-fn raise_descriptor_limit() -> u64 {
-    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-    let raised = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    if raised.is_ok() { maximum } else { current }.unwrap_or(u64::MAX)
+/// The account of a bus that keeps its user, if DBUS_COOKIE_SHA1 needs it. A container's user may have none.
+fn keyring_owner(config: &Config) -> Option<Account> {
+    let is_offered = config.auth.is_empty() || config.auth.contains(&Mechanism::CookieSha1);
+    is_offered.then(|| Account::named(&rustix::process::geteuid().as_raw().to_string()).ok()).flatten()
 }

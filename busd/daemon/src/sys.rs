@@ -1,6 +1,8 @@
-//! System calls on unix sockets, in the shapes that the daemon uses.
+//! System calls on sockets, in the shapes that the daemon uses.
 
 #![allow(unsafe_code)]
+
+pub mod process;
 
 use busway_core::Credentials;
 use rustix::io::Errno;
@@ -10,7 +12,7 @@ use rustix::net::{
 };
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -52,7 +54,18 @@ pub fn receive(
     if received.flags.contains(ReturnFlags::CTRUNC) { Err(Errno::MFILE) } else { Ok(received.bytes) }
 }
 
-/// Who connected a socket. The pid is absent if that process is outside the bus's pid namespace.
+pub fn is_unix(socket: impl AsFd) -> io::Result<bool> {
+    Ok(rustix::net::sockopt::socket_domain(socket)? == rustix::net::AddressFamily::UNIX)
+}
+
+/// A descriptor for the process that connected a unix socket. Linux has them since 6.5.
+pub fn pidfd(socket: impl AsFd) -> Option<OwnedFd> {
+    let number = RawFd::from_ne_bytes(*option(socket.as_fd(), libc::SO_PEERPIDFD).ok()?.first_chunk()?);
+    // SAFETY: the kernel has just made this descriptor, close-on-exec, for this call.
+    Some(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// Who connected a unix socket. The pid is absent if that process is outside the bus's pid namespace.
 pub fn credentials(socket: impl AsFd) -> io::Result<Credentials> {
     // A `ucred`. Rustix's own type cannot hold the pid 0.
     let [pid, uid, gid] = numbers(&option(socket.as_fd(), libc::SO_PEERCRED)?)[..] else {
@@ -69,7 +82,7 @@ pub fn credentials(socket: impl AsFd) -> io::Result<Credentials> {
         label.truncate(label.iter().position(|&byte| byte == 0).unwrap_or(label.len()));
         (!label.is_empty()).then_some(label)
     });
-    Ok(Credentials { uid, pid: (pid != 0).then_some(pid), groups, security_label })
+    Ok(Credentials { uid: Some(uid), pid: (pid != 0).then_some(pid), groups, security_label })
 }
 
 fn numbers(bytes: &[u8]) -> Vec<u32> {

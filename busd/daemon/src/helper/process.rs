@@ -1,7 +1,8 @@
 //! The helper's own side of its channel.
 
 use super::{DONE, PAIR};
-use crate::{privileges, sys};
+use crate::privileges::{self, Ids};
+use crate::sys;
 use anyhow::{Context, Result, bail};
 use busway_loader::{Network, Pair, Programs};
 use rustix::process::DumpableBehavior;
@@ -9,12 +10,14 @@ use std::fmt::Display;
 use std::io::IoSlice;
 use std::os::fd::OwnedFd;
 
-pub fn serve() -> Result<()> {
+pub fn serve(user: Option<&Ids>) -> Result<()> {
     let _ = rustix::thread::set_name(c"busd-helper");
     // The daemon runs as the same user, and must not reach the programs by tracing this process.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let loaded = Network::enter().and_then(|network| Ok((Programs::load(&network)?, network)));
-    privileges::drop_all()?;
+    privileges::drop_all(user)?;
+    // A change of user sets it to the machine's default.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (_programs, network) = match loaded {
         Ok(((programs, handles), network)) => {
             answer(Ok::<_, String>(handles.0))?;

@@ -1,0 +1,65 @@
+//! What all handshakes share. As in dbus-daemon, it is fixed at the start and no reload changes it.
+
+use super::{Cookie, decimal, keyring};
+use crate::privileges::{Account, Ids};
+use busway_config::Mechanism;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+#[derive(Debug)]
+pub struct Door {
+    pub(super) guid: String,
+    pub(super) mechanisms: Vec<Mechanism>,
+    pub(super) allow_anonymous: bool,
+    /// The bus's own user, if it has an account. No other's keyring is touched: its owner could lead us anywhere.
+    owner: Option<Account>,
+    /// Held while the keyring is in use, so that a crowd of strangers occupies one thread.
+    turn: Arc<Mutex<()>>,
+    /// The log has told that the keyring is unusable.
+    failing: Cell<bool>,
+}
+
+impl Door {
+    /// An empty list of mechanisms stands for all.
+    pub fn new(guid: &str, listed: &[Mechanism], allow_anonymous: bool, owner: Option<Account>) -> Rc<Self> {
+        let mut mechanisms = vec![Mechanism::External, Mechanism::CookieSha1, Mechanism::Anonymous];
+        mechanisms.retain(|one| listed.is_empty() || listed.contains(one));
+        let guid = guid.to_owned();
+        Rc::new(Self {
+            guid,
+            mechanisms,
+            allow_anonymous,
+            owner,
+            turn: Arc::default(),
+            failing: Cell::new(false),
+        })
+    }
+
+    pub fn owner(&self) -> Option<&Ids> {
+        self.owner.as_ref().map(|owner| &owner.ids)
+    }
+
+    /// Whether a client names the bus's own user, by number or by name.
+    pub(super) fn is_owner(&self, claim: &[u8]) -> bool {
+        self.owner
+            .as_ref()
+            .is_some_and(|owner| decimal(claim) == Some(owner.ids.uid) || claim == owner.name.as_bytes())
+    }
+
+    /// Gets a cookie for one handshake, on another thread: a home directory can be slow, or locked.
+    pub async fn cookie(&self) -> Option<Cookie> {
+        let directory = self.owner.as_ref()?.home.join(".dbus-keyrings");
+        let turn = self.turn.clone().lock_owned().await;
+        let fetch = move || {
+            let _turn = turn;
+            keyring::cookie(&directory).map_err(|error| format!("cannot use {directory:?}: {error:#}"))
+        };
+        let outcome = tokio::task::spawn_blocking(fetch).await.ok()?;
+        if let (false, Err(why)) = (self.failing.replace(outcome.is_err()), &outcome) {
+            tracing::warn!("rejecting DBUS_COOKIE_SHA1: {why}");
+        }
+        outcome.ok()
+    }
+}

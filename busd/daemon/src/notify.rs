@@ -1,0 +1,51 @@
+//! Telling the service manager how the bus is doing. Without one, nothing happens.
+//!
+//! The manager's address leaves the environment at the start, so no child can speak for the bus.
+
+use crate::sys;
+use sd_notify::NotifyState;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::OnceLock;
+use std::{env, io};
+
+const VARIABLE: &str = "NOTIFY_SOCKET";
+
+/// The socket is made ahead, for a bus that has run out of descriptors.
+static MANAGER: OnceLock<(UnixDatagram, SocketAddr)> = OnceLock::new();
+
+/// Takes the manager's address out of the environment. Only the start-up may call this.
+pub fn claim() -> io::Result<()> {
+    let Some(name) = env::var_os(VARIABLE) else { return Ok(()) };
+    sys::process::set_variable(VARIABLE, None);
+    let address = match name.as_bytes() {
+        [] => return Ok(()),
+        [b'@', name @ ..] => SocketAddr::from_abstract_name(name),
+        _ => SocketAddr::from_pathname(name),
+    };
+    let _ = MANAGER.set((UnixDatagram::unbound()?, address?));
+    Ok(())
+}
+
+/// The bus has started, or has finished a reload.
+pub fn ready() {
+    send(&[NotifyState::Ready]);
+}
+
+pub fn reloading() {
+    let now = NotifyState::monotonic_usec_now();
+    send(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+}
+
+pub fn stopping() {
+    send(&[NotifyState::Stopping]);
+}
+
+fn send(states: &[NotifyState<'_>]) {
+    let Some((socket, manager)) = MANAGER.get() else { return };
+    let text: String = states.iter().map(|state| format!("{state}\n")).collect();
+    if let Err(error) = socket.send_to_addr(text.as_bytes(), manager) {
+        tracing::warn!("cannot tell the service manager {}: {error}", text.trim_end());
+    }
+}
