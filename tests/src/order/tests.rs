@@ -100,8 +100,8 @@ fn a_loss_between_clients_that_stayed_is_caught() {
 #[test]
 fn a_lost_broadcast_is_caught_once_the_listener_is_known_to_listen() {
     let b = [tell(1, "a"), Stayed];
-    assert_eq!(verdict([&[broadcast(1), got("b", 1), Stayed], &b]), None);
-    assert_eq!(verdict([&[got("b", 1), broadcast(1), Stayed], &b]), Some(Clause::Lost));
+    assert_eq!(verdict([&[broadcast(1), got("a", 1), got("b", 1), Stayed], &b]), None);
+    assert_eq!(verdict([&[got("b", 1), broadcast(1), got("a", 1), Stayed], &b]), Some(Clause::Lost));
 }
 
 #[test]
