@@ -101,12 +101,17 @@ impl Kernel {
         let control = self.control();
         control.target.store(lane.0.into());
         control.order.store(order as u64);
+        control.answer.store(0);
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        rustix::net::sendmsg(&self.injector, bytes, &mut SendAncillaryBuffer::default(), flags).unwrap_or(0)
+        let sent = rustix::net::sendmsg(&self.injector, bytes, &mut SendAncillaryBuffer::default(), flags)
+            .unwrap_or(0);
+        if control.answer.load() == answer::CHARGED && sent < bytes.iter().map(|slice| slice.len()).sum() {
+            self.cell(lane).discount_bytes();
+        }
+        sent
     }
 
     pub fn probe(&self, lane: LaneId) -> Probed {
-        self.control().answer.store(0);
         self.inject(lane, Order::Probe, &[IoSlice::new(b"?")]);
         match self.control().answer.load() {
             0 => Probed::Unknown,

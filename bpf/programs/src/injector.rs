@@ -42,5 +42,6 @@ fn inject(write: Write) -> Option<u32> {
     }
     let size = write.size();
     cell.charge(CHARGE, size);
+    control.answer.store(answer::CHARGED);
     Some(size)
 }

@@ -52,6 +52,8 @@ fn route(write: Write, control: &'static Control) -> Result<Outcome, Decline> {
 /// The run on the trailer proves that the message before it was delivered.
 #[inline(always)]
 fn finish(write: Write, identity: &Identity, sender: &Cell) -> Result<Outcome, Decline> {
+    // Where the first pull did not lift the guard on spliced pages, the trailer cannot be read without another.
+    Decline::Memory.unless(write.pull())?;
     Decline::Frame.unless(write.word(NONCE) == identity.nonce)?;
     let flight = sender.flight().ok_or(Decline::Frame)?;
     let recipient = maps::cell(flight.recipient()).ok_or(Decline::Frame)?;

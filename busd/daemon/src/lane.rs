@@ -119,6 +119,10 @@ impl Lanes {
         let (callee, mut owed) = (self.cell(lane), Vec::new());
         for (caller, tenant) in self.tenants().take_while(|_| callee.owes_replies()) {
             let caller = self.cell(caller);
+            // A call in doubt may yet fail and come to the daemon, which would answer it again.
+            if caller.flight().is_some_and(|flight| flight.recipient() == lane) {
+                continue;
+            }
             let serials = caller.pending().map(|(serial, _)| serial);
             owed.extend(
                 serials

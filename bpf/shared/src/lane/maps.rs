@@ -95,6 +95,8 @@ pub mod answer {
     pub const QUIET: u64 = 4;
     /// It has been closed, or its client has turned it into a listener.
     pub const ABSENT: u64 = 8;
+    /// The write is in the target's ledger, whether or not its redirect then succeeded.
+    pub const CHARGED: u64 = 16;
 }
 
 /// Text in a map's value.

@@ -54,7 +54,7 @@ impl<W: Atomic> Cell<W> {
 
     /// Forgets the newer batch's bytes after a redirect has failed. Bytes that never arrived would pass for read,
     /// and the older batch with them; too few only make the ledger age later.
-    pub(super) fn discount_bytes(&self) {
+    pub fn discount_bytes(&self) {
         loop {
             let ledger = self.ledger.load();
             if self.ledger.replace(ledger, ledger & !BYTES) {
