@@ -61,7 +61,7 @@ pub struct Config {
     /// Only the limits that the configuration sets. A `reply_timeout` of "never" is not set.
     pub limits: BTreeMap<Limit, u64>,
     pub policy: Policy,
-    /// That there is one asks that services run as their `User=`. The program itself is never run.
+    /// That there is one asks that services run as their `User=`.
     pub servicehelper: Option<PathBuf>,
     /// The strongest first.
     pub service_dirs: Vec<ServiceDir>,
