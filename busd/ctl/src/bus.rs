@@ -24,7 +24,7 @@ pub struct Bus {
     system: bool,
     /// Use this user's session bus
     #[arg(long, global = true)]
-    user: bool,
+    pub user: bool,
 }
 
 impl Bus {

@@ -6,7 +6,9 @@
 
 mod bus;
 mod commands;
+mod library;
 mod output;
+mod units;
 
 use std::process::ExitCode;
 

@@ -18,7 +18,8 @@ fn defuse(text: &str, spell: impl Fn(char) -> String) -> String {
         .collect()
 }
 
-fn printable(text: &str) -> String {
+/// `text`, with what a terminal would act on spelled out.
+pub fn printable(text: &str) -> String {
     defuse(text, |character| character.escape_default().to_string())
 }
 
@@ -36,7 +37,7 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(defuse(&serde_json::to_string(value)?, |character| format!("\\u{:04x}", u32::from(character))) + "\n")
 }
 
-/// Writes the result of [`fields`] or [`json`] to standard output.
+/// Writes the result of [`printable`], [`fields`] or [`json`] to standard output.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

@@ -55,7 +55,8 @@ fn status(address: &str) -> Command {
 #[test]
 fn another_bus_is_reported_as_such_even_if_its_policy_denies_the_question() {
     let expected = concat!(
-        r#"{"accelerated":false,"cause":"this bus is not Busway","messages":{"kernel":null,"daemon":null},"#,
+        r#"{"accelerated":false,"cause":"this bus is not Busway","#,
+        r#""messages":{"kernel":null,"daemon":null,"relayed":null},"#,
         r#""declines":null,"peers":{"total":null,"inline":null}}"#,
         "\n"
     );

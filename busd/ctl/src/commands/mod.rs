@@ -1,5 +1,6 @@
 //! The commands, one a file.
 
+mod accelerate;
 mod run;
 mod status;
 
@@ -15,6 +16,8 @@ pub enum Command {
     Status(status::Status),
     /// Run a program with libbusway.so, so that it can use the inline lane
     Run(run::Run),
+    /// Make systemd services load libbusway.so
+    Accelerate(accelerate::Accelerate),
 }
 
 impl Command {
@@ -22,6 +25,7 @@ impl Command {
         match self {
             Self::Status(command) => command.execute(bus),
             Self::Run(command) => command.execute(bus),
+            Self::Accelerate(command) => command.execute(bus),
         }
     }
 }

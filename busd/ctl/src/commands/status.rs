@@ -39,6 +39,7 @@ struct Reply {
     cause: Option<String>,
     kernel_messages: u64,
     daemon_messages: u64,
+    relayed_messages: u64,
     declines: BTreeMap<String, u64>,
     peers: u32,
     inline_peers: u32,
@@ -58,6 +59,8 @@ struct Report {
 struct Messages {
     kernel: Option<u64>,
     daemon: Option<u64>,
+    /// Those of the daemon's that were for other clients, and not for the bus itself.
+    relayed: Option<u64>,
 }
 
 #[derive(Default, Serialize)]
@@ -92,7 +95,11 @@ impl From<Reply> for Report {
         Self {
             accelerated: reply.accelerated,
             cause: reply.cause,
-            messages: Messages { kernel: Some(reply.kernel_messages), daemon: Some(reply.daemon_messages) },
+            messages: Messages {
+                kernel: Some(reply.kernel_messages),
+                daemon: Some(reply.daemon_messages),
+                relayed: Some(reply.relayed_messages),
+            },
             declines: Some(reply.declines),
             peers: Peers { total: Some(reply.peers), inline: Some(reply.inline_peers) },
         }
@@ -111,6 +118,7 @@ impl Report {
         let mut counts: Vec<_> = [
             ("Kernel messages", self.messages.kernel),
             ("Daemon messages", self.messages.daemon),
+            ("Relayed messages", self.messages.relayed),
             ("Peers", self.peers.total.map(u64::from)),
             ("Inline peers", self.peers.inline.map(u64::from)),
         ]
@@ -138,6 +146,7 @@ mod tests {
             ("Accelerated", Variant::from(true)),
             ("KernelMessages", 12_345_u64.into()),
             ("DaemonMessages", 67_u64.into()),
+            ("RelayedMessages", 9_u64.into()),
             ("Declines", HashMap::from([("turn", 8_u64), ("busy", 0)]).into()),
             ("Peers", 3_u32.into()),
             ("InlinePeers", 2_u32.into()),
@@ -151,12 +160,13 @@ mod tests {
     #[test]
     fn the_text_is_aligned_and_lists_only_declines_that_happened() {
         let expected = "\
-Accelerated:     yes
-Kernel messages: 12345
-Daemon messages:    67
-Peers:               3
-Inline peers:        2
-Declined (turn):     8
+Accelerated:      yes
+Kernel messages:  12345
+Daemon messages:     67
+Relayed messages:     9
+Peers:                3
+Inline peers:         2
+Declined (turn):      8
 ";
         assert_eq!(reply_without("Cause").unwrap().text(), expected);
     }
@@ -164,7 +174,7 @@ Declined (turn):     8
     #[test]
     fn the_json_lists_every_decline() {
         let expected = concat!(
-            r#"{"accelerated":true,"cause":null,"messages":{"kernel":12345,"daemon":67},"#,
+            r#"{"accelerated":true,"cause":null,"messages":{"kernel":12345,"daemon":67,"relayed":9},"#,
             r#""declines":{"busy":0,"turn":8},"peers":{"total":3,"inline":2}}"#,
             "\n"
         );
