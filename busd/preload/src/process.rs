@@ -9,6 +9,7 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
+use busway::lane::sys::process_id;
 use busway::lane::{Lock, Result};
 
 use crate::sys::{self, Link, ThreadFlag};
@@ -30,7 +31,7 @@ struct Watch {
 pub fn start() {
     // SAFETY: the functions are safe, and glibc forgets them if the library is unloaded.
     if unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } == 0 {
-        OWNER.store(sys::process_id(), SeqCst);
+        OWNER.store(process_id(), SeqCst);
     }
 }
 
@@ -42,7 +43,7 @@ pub fn watch() -> Result<()> {
 
 /// Asks the kernel.
 pub fn is_owner() -> bool {
-    sys::process_id() == OWNER.load(SeqCst)
+    process_id() == OWNER.load(SeqCst)
 }
 
 /// Whether the table describes this thread's descriptors. It makes a system call only after a fork.
@@ -107,7 +108,7 @@ extern "C" fn in_parent() {
 
 #[cold]
 extern "C" fn in_child() {
-    OWNER.store(sys::process_id(), SeqCst);
+    OWNER.store(process_id(), SeqCst);
     fresh::forget_all();
     for slot in slot::all() {
         slot.state.release();

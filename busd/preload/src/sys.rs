@@ -100,11 +100,6 @@ impl ThreadFlag {
     }
 }
 
-pub fn process_id() -> libc::pid_t {
-    // SAFETY: the call has no precondition.
-    unsafe { libc::getpid() }
-}
-
 /// Calls `look` with an environment variable's value. A set-user-ID program has none.
 pub fn with_variable<T>(name: &CStr, look: impl FnOnce(&[u8]) -> T) -> T {
     unsafe extern "C" {

@@ -13,6 +13,9 @@ use super::sys::{self, Address, Credentials, Errno, Fd, Piece, Result, Rights};
 /// How long the bus has to answer, in milliseconds.
 const DEADLINE: u64 = 2000;
 
+/// The same where PID 1 listens on the bus's behalf: the bus may have yet to start, and to load its programs.
+const ACTIVATION_DEADLINE: u64 = 15_000;
+
 /// What the kernel reports for any user that this user namespace does not map.
 const OVERFLOW_UID: libc::uid_t = 65534;
 
@@ -44,24 +47,30 @@ impl Listener {
     /// too slow. An error means that this process ran out of descriptors or memory.
     pub fn hand_over(&self) -> Result<Option<(Connection, Fd)>> {
         let Some(unix) = self.inline.connect()? else { return Ok(None) };
-        if !self.is_trusted(&unix) || !say(&unix, &GREETING) {
+        let Ok([process, user, _]) = sys::option::<Credentials>(unix.raw(), libc::SO_PEERCRED) else {
+            return Ok(None);
+        };
+        if !self.is_trusted(user) || !say(&unix, &GREETING) {
             return Ok(None);
         }
         // Made while the bus prepares its answer.
         let connection = Connection::new(unix)?;
-        let lane = await_lane(connection.unix()).filter(|_| say(connection.unix(), &[ACKNOWLEDGEMENT]));
+        let lane = await_lane(connection.unix(), patience(process, sys::process_id))
+            .filter(|_| say(connection.unix(), &[ACKNOWLEDGEMENT]));
         Ok(lane.map(|lane| (connection, lane)))
     }
 
     /// Anyone can listen beside a socket in /tmp.
-    fn is_trusted(&self, unix: &Fd) -> bool {
-        let Ok([_, user, _]) = sys::option::<Credentials>(unix.raw(), libc::SO_PEERCRED) else {
-            return false;
-        };
+    fn is_trusted(&self, user: libc::uid_t) -> bool {
         sys::owner(self.bus.path()).is_ok_and(|owner| {
             user == 0 || (user == owner && (user != OVERFLOW_UID || all_users_are_mapped()))
         })
     }
+}
+
+/// PID 1 itself never waits for an activation, which only it could carry out.
+fn patience(listener: u32, this_process: impl FnOnce() -> libc::pid_t) -> u64 {
+    if listener == 1 && this_process() != 1 { ACTIVATION_DEADLINE } else { DEADLINE }
 }
 
 fn all_users_are_mapped() -> bool {
@@ -74,8 +83,8 @@ fn say(unix: &Fd, bytes: &[u8]) -> bool {
     sys::send(unix.raw(), &[Piece::new(bytes)], &[]) == Ok(bytes.len())
 }
 
-fn await_lane(unix: &Fd) -> Option<Fd> {
-    let deadline = sys::now() + DEADLINE;
+fn await_lane(unix: &Fd, patience: u64) -> Option<Fd> {
+    let deadline = sys::now() + patience;
     let (mut answer, mut rights) = ([0; GREETING.len()], Rights::empty());
     loop {
         let left = c_int::try_from(deadline.checked_sub(sys::now())?).ok()?;
@@ -86,5 +95,17 @@ fn await_lane(unix: &Fd) -> Option<Fd> {
             Err(Errno::AGAIN | Errno::INTERRUPTED) => {}
             Err(_) => return None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bus_that_init_has_to_start_is_given_long_and_never_by_init() {
+        assert_eq!(patience(1, || 300), ACTIVATION_DEADLINE);
+        assert_eq!(patience(1, || 1), DEADLINE);
+        assert_eq!(patience(200, || 300), DEADLINE);
     }
 }

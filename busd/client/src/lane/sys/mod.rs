@@ -161,6 +161,11 @@ pub(super) fn now() -> u64 {
     u64::try_from(time.tv_sec).unwrap_or(0) * 1000 + u64::try_from(time.tv_nsec).unwrap_or(0) / 1_000_000
 }
 
+pub fn process_id() -> libc::pid_t {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::getpid() }
+}
+
 /// A number that is not zero, and that no other living thread has.
 #[inline]
 pub(super) fn thread() -> usize {
