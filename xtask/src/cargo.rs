@@ -23,6 +23,13 @@ pub fn command() -> Command {
     command
 }
 
+/// Where cargo builds.
+pub fn target_directory() -> Result<PathBuf> {
+    let metadata = command().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    Ok(metadata["target_directory"].as_str().context("cargo named no target directory")?.into())
+}
+
 /// A program that cargo built.
 pub struct Executable {
     pub path: PathBuf,

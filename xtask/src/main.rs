@@ -1,9 +1,11 @@
-//! `cargo xtask`: the commands that build, run, test and measure Busway from a checkout.
+//! `cargo xtask`: the commands that build, run, test, measure and package Busway from a checkout.
 
 mod bench;
 mod build_bpf;
 mod bus;
 mod cargo;
+mod dist;
+mod install;
 mod lint;
 mod packages;
 mod privileges;
@@ -20,7 +22,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use clap::Parser;
 
-/// Builds, runs, tests and measures Busway.
+/// Builds, runs, tests, measures and packages Busway.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -28,7 +30,7 @@ enum Task {
     Run(run::Args),
     /// Run every test, with the privileges that the inline lane needs
     Test(test::Args),
-    /// Run the kernel tests under Debian's kernels in QEMU
+    /// Run the kernel tests or the boot test under Debian's kernels in QEMU
     Vm(vm::Args),
     /// Time both lanes beside a direct socket, dbus-broker and dbus-daemon
     Bench(bench::Args),
@@ -36,6 +38,10 @@ enum Task {
     BuildBpf(build_bpf::Args),
     /// Run rustfmt, clippy and shellcheck
     Lint(lint::Args),
+    /// Build the Debian package into target/dist
+    Dist(dist::Args),
+    /// Lay out the package's files in a directory, for other packagers
+    Install(install::Args),
     #[command(hide = true)]
     Tether(tether::Args),
     #[command(hide = true)]
@@ -62,6 +68,8 @@ fn dispatch() -> Result<ExitCode> {
         Task::Bench(args) => bench::main(&args)?,
         Task::BuildBpf(args) => build_bpf::main(&args)?,
         Task::Lint(args) => lint::main(&args)?,
+        Task::Dist(args) => dist::main(&args)?,
+        Task::Install(args) => install::main(&args)?,
         Task::Exchange(args) => run::exchange::main(&args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,7 +1,8 @@
-//! `cargo xtask vm`: the kernel tests, or any command, under Debian's kernels in QEMU.
+//! `cargo xtask vm`: the kernel tests, the boot test or any command, under Debian's kernels in QEMU.
 //!
 //! Older kernels verify and redirect differently from new ones, so loading on the host proves little.
 
+mod boot;
 mod guest;
 mod kernel;
 
@@ -12,8 +13,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use self::guest::Guest;
 use self::kernel::{Kernel, Series};
 use crate::cargo::{self, BIN_DIR, Binaries};
+use crate::dist;
 use crate::packages::{self, Package};
 use crate::process::{CommandExt, quote};
 use crate::signals::Signals;
@@ -27,6 +30,9 @@ const PACKAGES: &[Package] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Boot Debian on the package, instead of running the tests
+    #[arg(long, conflicts_with = "command")]
+    boot: bool,
     /// Boot only this kernel
     #[arg(long)]
     kernel: Option<Series>,
@@ -44,6 +50,31 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<ExitCode> {
     ensure!(cfg!(target_arch = "x86_64"), "the guests run this machine's programs, so it must be x86-64");
     packages::require(PACKAGES, args.install)?;
+    let work = tempfile::Builder::new().prefix("busway-vm-").tempdir()?;
+    let guests = if args.boot {
+        packages::require(dist::PACKAGES, args.install)?;
+        packages::require(boot::PACKAGES, args.install)?;
+        boot::guests(args.kernel, work.path())?
+    } else {
+        guests(args)?
+    };
+    let mut signals = Signals::catch()?;
+    let mut failure = None;
+    for guest @ Guest { kernel, .. } in &guests {
+        let outcome = guest::run(guest, Duration::from_secs(args.timeout), &mut signals);
+        signals.check()?;
+        match &outcome {
+            Ok(0) => eprintln!("xtask: Linux {}: passed", kernel.release),
+            Ok(status) => eprintln!("xtask: Linux {}: failed with status {status}", kernel.release),
+            Err(error) => eprintln!("xtask: Linux {}: {error:#}", kernel.release),
+        }
+        failure = failure.or(Some(outcome.unwrap_or(1)).filter(|&status| status != 0));
+    }
+    Ok(ExitCode::from(failure.unwrap_or(0)))
+}
+
+/// Guests that run on this machine's files, through an overlay.
+fn guests(args: &Args) -> Result<Vec<Guest>> {
     let mut job = String::new();
     for name in ["PATH", "HOME", "RUST_BACKTRACE"] {
         if let Ok(value) = std::env::var(name) {
@@ -62,20 +93,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
 
     let series = args.kernel.map_or(Series::ALL.to_vec(), |one| vec![one]);
-    let kernels = series.into_iter().map(Kernel::fetch).collect::<Result<Vec<_>>>()?;
-    let mut signals = Signals::catch()?;
-    let mut failure = None;
-    for kernel in &kernels {
-        let outcome = guest::run(kernel, &job, Duration::from_secs(args.timeout), &mut signals);
-        signals.check()?;
-        match &outcome {
-            Ok(0) => eprintln!("xtask: Linux {}: passed", kernel.release),
-            Ok(status) => eprintln!("xtask: Linux {}: failed with status {status}", kernel.release),
-            Err(error) => eprintln!("xtask: Linux {}: {error:#}", kernel.release),
-        }
-        failure = failure.or(Some(outcome.unwrap_or(1)).filter(|&status| status != 0));
-    }
-    Ok(ExitCode::from(failure.unwrap_or(0)))
+    let guest = |series| {
+        let (kernel, init) = (Kernel::fetch(series)?, include_str!("vm/init.sh"));
+        Ok(Guest { kernel, parameters: String::new(), init, job: job.clone(), files: Vec::new() })
+    };
+    series.into_iter().map(guest).collect()
 }
 
 /// The tests whose results depend on the kernel: a package's directory, and filters on their names.

@@ -1,11 +1,11 @@
-//! One boot of a guest. It sees this machine's files through an overlay, so nothing that it writes lasts.
+//! One boot of a guest. It may read this machine's files, and nothing that it writes lasts.
 //!
 //! The job's output, the kernel's log and the guest's report each have a serial port, so that none can
 //! be mistaken for another.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -34,10 +34,22 @@ const COMPLAINTS: &[&str] = &[
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// Runs the shell script `job` as root under `kernel`, and returns its status.
-pub fn run(kernel: &Kernel, job: &str, timeout: Duration, signals: &mut Signals) -> Result<u8> {
+pub struct Guest {
+    pub kernel: Kernel,
+    /// Added to the kernel's command line.
+    pub parameters: String,
+    /// The first process: a script for busybox, which sees to it that `/job` runs and is reported on.
+    pub init: &'static str,
+    pub job: String,
+    /// More files for the initramfs, and their names there.
+    pub files: Vec<(&'static str, PathBuf)>,
+}
+
+/// Returns the status of the guest's job.
+pub fn run(guest: &Guest, timeout: Duration, signals: &mut Signals) -> Result<u8> {
+    let Guest { kernel, parameters, .. } = guest;
     let work = tempfile::Builder::new().prefix("busway-vm-").tempdir()?;
-    write_initramfs(kernel, job, work.path()).context("cannot make the initramfs")?;
+    write_initramfs(guest, work.path()).context("cannot make the initramfs")?;
 
     let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
     let accelerator = if has_kvm { "kvm" } else { "tcg" };
@@ -50,7 +62,7 @@ pub fn run(kernel: &Kernel, job: &str, timeout: Duration, signals: &mut Signals)
         .args(["-serial", "file:console", "-serial", "stdio", "-serial", "file:report"])
         .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
         .args(["-initrd", "initramfs", "-append"])
-        .arg(format!("console=ttyS0 loglevel=5 panic=-1 mitigations=off preempt={preemption}"))
+        .arg(format!("console=ttyS0 loglevel=5 panic=-1 mitigations=off preempt={preemption} {parameters}"))
         .arg("-kernel")
         .arg(kernel.image());
     let mut qemu = Tethered::start(&mut qemu)?;
@@ -91,13 +103,17 @@ fn judge(console: &str, report: &str, preemption: &str) -> Result<u8> {
     Ok(status)
 }
 
-fn write_initramfs(kernel: &Kernel, job: &str, work: &Path) -> Result<()> {
+fn write_initramfs(guest: &Guest, work: &Path) -> Result<()> {
+    let Guest { kernel, init, job, files, .. } = guest;
     let root = work.join("root");
     fs::create_dir_all(root.join("modules"))?;
     fs::copy(which("busybox").context("busybox is not on PATH")?, root.join("busybox"))?;
-    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::write(root.join("init"), init)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
     fs::write(root.join("job"), job)?;
+    for (name, file) in files {
+        fs::copy(file, root.join(name))?;
+    }
     symlink(kernel.modules(), root.join("all-modules"))?;
     for (place, file) in kernel.module_files(MODULES)?.iter().enumerate() {
         let name = file.file_name().context("modprobe named no file")?;
