@@ -1,6 +1,7 @@
 //! One client's socket and its two queues.
 
 use crate::auth::{Cookie, Door, Handshake, Identity};
+use crate::debt::{Charges, Debt};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
@@ -12,6 +13,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::{fmt, io};
 use tokio::io::unix::AsyncFd;
+use tokio::time::Instant;
 
 /// A peer of whom nothing is known.
 const STRANGER: Credentials = Credentials { uid: None, pid: None, groups: None, security_label: None };
@@ -42,6 +44,11 @@ pub struct Connection {
     pub lane: Option<LaneId>,
     pub inbox: Inbox,
     pub outbox: Outbox,
+    /// What it sent and others have yet to take, and the same of theirs in its own queue.
+    pub debt: Debt,
+    pub charges: Charges,
+    /// Since when descriptors have waited in its inbox for their message.
+    pub descriptors_since: Option<Instant>,
     /// Hello has given it a name.
     pub named: bool,
     /// It is listed for the next flush.
@@ -65,6 +72,9 @@ impl Connection {
             lane: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            debt: Debt::default(),
+            charges: Charges::default(),
+            descriptors_since: None,
             named: false,
             touched: false,
             stall: None,
@@ -109,10 +119,20 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits out a shortage, and hangs up on anything else.
+    /// Waits out a shortage, drops a message whose descriptors the kernel refuses, and hangs up on anything else.
     pub fn write_failed(&mut self, error: Errno) -> Result<(), Stall> {
-        if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS | Errno::TOOMANYREFS) {
+        if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS) {
             return Err(Stall::Room);
+        }
+        // Other clients, which do not read, can keep that up for ever: waiting would let them silence this one.
+        if error == Errno::TOOMANYREFS && self.outbox.discard_next() {
+            if !std::mem::replace(&mut self.refusal_logged, true) {
+                tracing::warn!(
+                    "dropping a message for {self}: the bus's clients have more unread descriptors than its \
+                     limit on open files; raise that"
+                );
+            }
+            return Ok(());
         }
         self.outbox = Outbox::default();
         hang_up(self.socket.get_ref());

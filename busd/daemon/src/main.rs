@@ -1,8 +1,10 @@
 //! busd, a D-Bus message bus whose hot path runs in the kernel.
 
 mod activation;
+mod aside;
 mod auth;
 mod connection;
+mod debt;
 mod helper;
 mod inbox;
 mod lane;
@@ -18,6 +20,7 @@ mod settings;
 mod startup;
 mod sys;
 mod tasks;
+mod watch;
 
 use anyhow::{Context, Result};
 use clap::Parser;

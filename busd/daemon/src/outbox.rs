@@ -77,6 +77,11 @@ impl Outbox {
         Some(first.bytes.len() + others.map(|piece| piece.bytes.len()).sum::<usize>())
     }
 
+    /// Removes the next message, unless some of it has been written.
+    pub fn discard_next(&mut self) -> bool {
+        self.next_whole().map(|len| self.advance(len)).is_some()
+    }
+
     /// Calls `write` with up to `limit` of the next bytes, and removes as many as it took. Returns whether it
     /// took all that it was offered.
     pub fn write<E>(
@@ -167,5 +172,15 @@ mod tests {
         assert_eq!(outbox.next_whole(), None);
         write(&mut outbox, 3);
         assert_eq!(outbox.next_whole(), Some(2));
+    }
+
+    #[test]
+    fn a_discarded_message_takes_its_token_and_descriptors_along() {
+        let mut outbox = Outbox::default();
+        outbox.push(&message("ab", "c", 1), true);
+        outbox.push(&message("d", "e", 0), true);
+        assert!(outbox.discard_next());
+        assert_eq!(write(&mut outbox, 1), (b"d".to_vec(), 0));
+        assert!(!outbox.discard_next());
     }
 }

@@ -4,18 +4,25 @@
 //! its message is queued, then the tables become valid, then the sender gets its turn, and only then is anything
 //! written.
 
+mod host;
 mod input;
 mod leave;
+mod news;
 mod peers;
+mod ration;
+mod timers;
 
 pub use input::Input;
 
+use crate::activation::Start;
+use crate::auth::Door;
 use crate::connection::{Connection, Stall};
 use crate::inbox::SCRATCH_LEN;
 use crate::lane::Lanes;
 use crate::settings::Settings;
 use crate::sys;
-use busway_core::{Bus, PeerId};
+use crate::watch::Watcher;
+use busway_core::{Backlog, Bus, PeerId, Token};
 use busway_shared::wire;
 use peers::Peers;
 use std::fmt::Display;
@@ -25,27 +32,58 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use tokio::io::unix::AsyncFd;
 
+/// What an event leaves for a task to do, because it takes waiting.
+pub enum Errand {
+    /// The peer's output has just begun to wait.
+    Retry(PeerId),
+    /// The peer has become a monitor: call [`Server::retire`] until it is done.
+    Retire(PeerId),
+    /// A timer expires sooner than all others.
+    Wind,
+    /// A watched directory has changed.
+    Changed,
+    Load,
+    Start(Token, Box<Start>),
+    Kill(Token),
+}
+
 pub struct Server {
     pub settings: Settings,
+    pub door: Rc<Door>,
     bus: Bus,
     peers: Peers,
     next_peer: NonZeroU64,
     scratch: Box<[u8]>,
-    /// Peers whose output has just begun to wait, and needs a task to retry it.
-    pub newly_stalled: Vec<PeerId>,
 }
 
 impl Server {
     /// `lanes` may instead be the cause of their absence.
-    pub fn new(settings: Settings, core: busway_core::Settings, lanes: Result<Lanes, String>) -> Self {
-        Self {
+    pub fn new(
+        settings: Settings,
+        core: busway_core::Settings,
+        door: Rc<Door>,
+        lanes: Result<Lanes, String>,
+        watcher: Watcher,
+    ) -> Self {
+        if let Ok(lanes) = &lanes {
+            lanes.set_max_message(settings.max_message);
+        }
+        let mut server = Self {
             settings,
+            door,
             bus: Bus::new(core),
-            peers: Peers::new(lanes),
+            peers: Peers::new(lanes, watcher),
             next_peer: NonZeroU64::MIN,
             scratch: vec![0; SCRATCH_LEN].into(),
-            newly_stalled: Vec::new(),
-        }
+        };
+        server.bus.start(&mut server.peers);
+        server.commit(None);
+        server
+    }
+
+    /// The oldest errand that no task has taken yet.
+    pub fn next_errand(&mut self) -> Option<Errand> {
+        self.peers.errands.pop_front()
     }
 
     pub fn lanes(&mut self) -> Option<&mut Lanes> {
@@ -57,17 +95,17 @@ impl Server {
     }
 
     pub fn accept(&mut self, socket: Rc<AsyncFd<OwnedFd>>) -> io::Result<PeerId> {
-        let credentials = sys::credentials(socket.get_ref())?;
+        let connection = Connection::new(socket, &self.door)?;
         let peer = PeerId(self.next_peer);
         self.next_peer = self.next_peer.saturating_add(1);
-        self.peers.connections.insert(peer, Connection::new(socket, credentials, &self.settings.guid));
+        self.peers.connections.insert(peer, connection);
         Ok(peer)
     }
 
     pub fn would_grant_lane(&mut self, peer: PeerId) -> bool {
-        let uid = self.connection(peer).map(|connection| connection.credentials.uid);
-        let may_connect = uid.filter(|&uid| self.may_connect(uid));
-        may_connect.zip(self.lanes()).is_some_and(|(uid, lanes)| lanes.would_grant(uid))
+        let credentials = self.connection(peer).map(|connection| &connection.credentials);
+        let admitted = credentials.filter(|one| self.bus.may_connect(one)).and_then(|one| one.uid);
+        admitted.zip(self.lanes()).is_some_and(|(uid, lanes)| lanes.would_grant(uid))
     }
 
     /// Puts `socket` on a lane and hands it to the peer. Returns whether the peer may have it.
@@ -76,7 +114,8 @@ impl Server {
         else {
             return Ok(false);
         };
-        connection.lane = lanes.grant(peer, connection.credentials.uid, socket)?;
+        let Some(uid) = connection.credentials.uid else { return Ok(false) };
+        connection.lane = lanes.grant(peer, uid, socket)?;
         let Some(socket) = connection.lane.and_then(|lane| lanes.socket(lane)) else { return Ok(false) };
         Ok(sys::send(connection.socket.get_ref(), &[IoSlice::new(&wire::GREETING)], &[socket]).is_ok())
     }
@@ -101,26 +140,24 @@ impl Server {
         }
     }
 
-    pub fn log(&self, peer: PeerId, action: &str, why: &dyn Display) {
-        if let Some(connection) = self.connection(peer) {
+    pub fn log(&mut self, peer: PeerId, action: &str, why: &dyn Display) {
+        if let Some(connection) = self.peers.connections.get(&peer)
+            && self.peers.warnings.allows(connection.credentials.uid)
+        {
             let name = self.bus.unique_name(peer).map(|name| format!("{name}, ")).unwrap_or_default();
             tracing::warn!("{action} {name}{connection}: {why}");
         }
     }
 
-    fn may_connect(&self, uid: u32) -> bool {
-        self.settings.only_user.is_none_or(|only| only == uid)
-    }
-
-    /// Makes an event's effects visible. `sender` is the peer whose input it was.
-    fn commit(&mut self, sender: Option<PeerId>) {
+    /// Makes an event's effects visible. `input` is the peer whose input it was, and how much that was.
+    fn commit(&mut self, input: Option<(PeerId, Backlog)>) {
         if let Ok(lanes) = &mut self.peers.lanes {
             lanes.end_change();
-            let sender = sender.and_then(|peer| self.peers.connections.get(&peer));
+            let sender = input.and_then(|(peer, _)| self.peers.connections.get(&peer));
             if let Some(Connection { lane: Some(lane), named: true, inbox, .. }) = sender {
                 lanes.set_turn(*lane, inbox.consumed());
             }
         }
-        self.peers.flush_touched(&mut self.newly_stalled);
+        self.peers.flush_touched(input);
     }
 }

@@ -19,6 +19,7 @@ use crate::options::{Accel, Options, Source};
 use crate::privileges::{self, Account};
 use crate::server::Server;
 use crate::tasks::{self, Entrance, Surroundings};
+use crate::watch::Watcher;
 use crate::{notify, process, settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use busway_config::{Config, Listen, Mechanism};
@@ -41,7 +42,7 @@ pub fn check(options: &Options) -> Result<ExitCode> {
     let Some(why) = config.mediation().filter(|_| !options.without_mediation) else {
         return Ok(ExitCode::SUCCESS);
     };
-    tracing::warn!("{why}");
+    tracing::warn!("{why}; busd cannot mediate, and would give way to dbus-daemon");
     Ok(MEDIATED.into())
 }
 
@@ -128,6 +129,8 @@ fn serve(
     let owner = user.or_else(|| lookups::without_the_bus(&source, || keyring_owner(&config)));
     let door = Door::new(&guid, &config.auth, config.allow_anonymous, owner);
 
+    // Loading the programs can take seconds, in which no change may be missed.
+    let watcher = Watcher::new(&config);
     let (inherited, descriptor_limit) = process::raise_descriptor_limit();
     let starter = Starter::new(&config, &source, &address, inherited)?;
     let accelerated = match accelerate::veto(options.accel) {
@@ -154,7 +157,7 @@ fn serve(
     let (settings, core) = settings::derive(&config, options.systemd_activation)?;
     let quota = Quota::for_this_machine(&options.lane_user, descriptor_limit);
     let lanes = kernel.map(|kernel| Lanes::new(kernel, quota, core.hash_seed));
-    let server = Server::new(settings, core, door, lanes, &config)?;
+    let server = Server::new(settings, core, door, lanes, watcher);
     drop(config);
     let entrances: Vec<_> =
         inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();

@@ -1,30 +1,32 @@
 //! The event loop: the tasks that wait, on one thread, and call into the [`Server`] between their waits.
 
+mod accept;
 mod backoff;
 mod hand_over;
 mod output;
 mod peer;
+mod reload;
 
+use crate::activation::{Kills, Start, Starter};
 use crate::helper::Helper;
 use crate::listen::Listener;
-use crate::server::Server;
-use crate::sys;
+use crate::options::Source;
+use crate::server::{Errand, Server};
+use crate::{notify, sys};
+use accept::Lobby;
 use anyhow::Result;
+use busway_core::Token;
 use hand_over::Stock;
-use rustix::net::SocketFlags;
+use reload::Reloader;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
-
-/// How long a hold waits for a mark. A redirect takes microseconds, unless its sender is kept from running.
-const HOLD_DEADLINE: Duration = Duration::from_secs(2);
 
 /// How long to wait before trying again for what the system has run out of.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -35,85 +37,116 @@ pub enum Entrance {
     Inline(Listener),
 }
 
+/// What the start-up has made for the tasks.
+pub struct Surroundings<'a> {
+    pub entrances: &'a [Entrance],
+    pub helper: Option<Helper>,
+    pub source: Source,
+    pub starter: Starter,
+}
+
 /// What the tasks share.
 struct Daemon {
     server: RefCell<Server>,
     /// Told when the last mark has left some held peer.
     unmarked: Notify,
+    /// Told when a timer expires sooner than all others.
+    wound: Notify,
     stock: Stock,
+    lobby: Lobby,
+    reloader: Reloader,
+    starter: Starter,
+    kills: Kills<Token>,
 }
 
 impl Daemon {
-    /// Acts on the server, and starts a task for each peer whose output now waits.
+    /// Acts on the server, and sees to the errands that this leaves.
     fn with<T>(self: &Rc<Self>, act: impl FnOnce(&mut Server) -> T) -> T {
         let mut server = self.server.borrow_mut();
         let outcome = act(&mut server);
-        for peer in server.newly_stalled.drain(..) {
-            spawn_local(output::retry(self.clone(), peer));
+        while let Some(errand) = server.next_errand() {
+            self.begin(errand);
         }
         outcome
     }
+
+    fn begin(self: &Rc<Self>, errand: Errand) {
+        match errand {
+            Errand::Retry(peer) => drop(spawn_local(output::retry(self.clone(), peer))),
+            Errand::Retire(peer) => drop(spawn_local(peer::retire(self.clone(), peer))),
+            Errand::Wind => self.wound.notify_one(),
+            Errand::Changed => reload::soon(self),
+            Errand::Load => drop(spawn_local(reload::load(self.clone()))),
+            Errand::Start(token, start) => self.start_service(token, *start),
+            Errand::Kill(token) => self.kills.kill(&token),
+        }
+    }
+
+    fn start_service(self: &Rc<Self>, token: Token, start: Start) {
+        let (daemon, kill) = (self.clone(), self.kills.add(token));
+        spawn_local(async move {
+            let outcome = daemon.starter.run(start, kill).await;
+            daemon.kills.forget(&token);
+            if let Err(failure) = outcome {
+                daemon.with(|server| server.start_failed(token, &failure));
+            }
+        });
+    }
 }
 
-/// Serves until SIGTERM or SIGINT. It calls `ready` once both would be handled.
-pub fn run(
+/// Serves until SIGTERM or SIGINT. It calls `ready` once those and SIGHUP would be handled.
+pub fn run(server: Server, surroundings: Surroundings<'_>, ready: impl FnOnce() -> Result<()>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&runtime, serve(server, surroundings, ready));
+    // A thread may be stuck in a file system.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(
     server: Server,
-    entrances: &[Entrance],
-    helper: Option<Helper>,
+    Surroundings { entrances, helper, source, starter }: Surroundings<'_>,
     ready: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, async {
-        let incomplete = Arc::new(Semaphore::new(server.settings.max_incomplete));
-        let daemon = Rc::new(Daemon {
-            server: RefCell::new(server),
-            unmarked: Notify::new(),
-            stock: Stock::new(helper),
-        });
-        if let Some(doorbell) = daemon.with(|server| Some(server.lanes()?.doorbell().try_clone_to_owned())) {
-            spawn_local(answer_doorbell(daemon.clone(), sys::watch(doorbell?, Interest::READABLE)?));
-        }
-        for entrance in entrances {
-            let inline = matches!(entrance, Entrance::Inline(_));
-            let (Entrance::Plain(listener) | Entrance::Inline(listener)) = entrance;
-            let listener = sys::watch(listener.socket.try_clone()?, Interest::READABLE)?;
-            spawn_local(accept(daemon.clone(), listener, inline, incomplete.clone()));
-        }
+    let daemon = Rc::new(Daemon {
+        server: RefCell::new(server),
+        unmarked: Notify::new(),
+        wound: Notify::new(),
+        stock: Stock::new(helper),
+        lobby: Lobby::default(),
+        reloader: Reloader::new(source),
+        starter,
+        kills: Kills::new(),
+    });
+    if let Some(doorbell) = daemon.with(|server| Some(server.lanes()?.doorbell().try_clone_to_owned())) {
+        spawn_local(answer_doorbell(daemon.clone(), sys::watch(doorbell?, Interest::READABLE)?));
+    }
+    for entrance in entrances {
+        let inline = matches!(entrance, Entrance::Inline(_));
+        let (Entrance::Plain(listener) | Entrance::Inline(listener)) = entrance;
+        let listener = sys::watch(listener.socket.try_clone()?, Interest::READABLE)?;
+        spawn_local(accept::accept(daemon.clone(), listener, inline));
+    }
+    reload::listen(&daemon)?;
+    spawn_local(keep_time(daemon.clone()));
+    spawn_local(async move { daemon.starter.attend().await });
 
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // dbus-daemon reloads on this, so it must not be the end of the bus.
-        let _hang_up = signal(SignalKind::hangup())?;
-        ready()?;
-        // In a task of its own, so that it is not polled whenever another one wakes.
-        spawn_local(async move {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        })
-        .await?;
-        Ok(())
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    ready()?;
+    // In a task of its own, so that it is not polled whenever another one wakes.
+    spawn_local(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     })
+    .await?;
+    notify::stopping();
+    Ok(())
 }
 
-async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool, incomplete: Arc<Semaphore>) {
-    let mut failing = false;
+async fn keep_time(daemon: Rc<Daemon>) {
     loop {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let accepted = listener
-            .async_io(Interest::READABLE, |socket| Ok(rustix::net::accept_with(socket, flags)?))
-            .await;
-        let socket = accepted.and_then(|socket| sys::watch(socket, Interest::READABLE));
-        let Ok(permit) = incomplete.clone().acquire_owned().await else { return };
-        match socket {
-            Ok(socket) => {
-                failing = false;
-                spawn_local(peer::serve(daemon.clone(), Rc::new(socket), inline, permit));
-            }
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!("cannot accept connections for now: {error}");
-                }
-                tokio::time::sleep(SHORTAGE_PAUSE).await;
-            }
+        match daemon.with(Server::expire_timers) {
+            Some(next) => drop(tokio::time::timeout_at(next, daemon.wound.notified()).await),
+            None => daemon.wound.notified().await,
         }
     }
 }

@@ -1,12 +1,14 @@
 //! A peer's input: the handshake, and then its messages.
 
 use super::Server;
-use crate::auth::{AuthError, Progress};
+use crate::auth::{AuthError, Cookie, Progress};
 use crate::connection::Phase;
 use crate::inbox::{InputError, Rest};
-use busway_core::{Host, Outgoing, PeerId, Violation};
+use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::mem;
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// What a peer's task should do after [`Server::receive`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,10 @@ pub enum Input {
     More,
     /// A message waits until the peer's flight is settled: call again soon.
     Unsettled,
+    /// Too much of what it sent waits in the queues of others, so nothing was read: call again later.
+    Indebted,
+    /// The handshake waits for [`Server::supply_cookie`].
+    NeedCookie,
     End,
 }
 
@@ -29,8 +35,8 @@ enum Offence {
     Handshake(#[from] AuthError),
     #[error(transparent)]
     Message(#[from] Violation),
-    #[error("only the bus's own user may connect; <allow user=\"*\"/> admits the others")]
-    User,
+    #[error("it sent descriptors, but not their message within the {0:?} of pending_fd_timeout")]
+    PendingDescriptors(Duration),
     #[error("it goes on with the handshake without reading the answers")]
     Unread,
 }
@@ -39,18 +45,51 @@ enum Offence {
 const MAX_UNREAD_ANSWERS: usize = 16 * 1024;
 
 impl Server {
-    /// Reads once from a peer, and deals with all that is complete.
-    pub fn receive(&mut self, peer: PeerId) -> Input {
-        let outcome = self.read_and_dispatch(peer);
+    /// Reads once from a peer, and deals with all that is complete. What a peer wrote before `closing` is read
+    /// whatever it owes, or it could never leave.
+    pub fn receive(&mut self, peer: PeerId, closing: bool) -> Input {
+        let mut taken = Backlog::default();
+        let outcome = self.read_and_dispatch(peer, closing, &mut taken);
+        self.conclude(peer, outcome, taken)
+    }
+
+    /// Goes on with a handshake, and with all that was read behind it.
+    pub fn supply_cookie(&mut self, peer: PeerId, cookie: Option<Cookie>) -> Input {
+        if let Some(connection) = self.peers.connections.get_mut(&peer) {
+            connection.supply_cookie(cookie);
+        }
+        let mut taken = Backlog::default();
+        let outcome = self.digest(peer, false, &mut taken).map(|wait| wait.unwrap_or(Input::More));
+        self.conclude(peer, outcome, taken)
+    }
+
+    /// When [`Self::receive`] must be called even if nothing more arrives.
+    pub fn descriptor_deadline(&self, peer: PeerId) -> Option<Instant> {
+        Some(self.connection(peer)?.descriptors_since? + self.settings.pending_fd_timeout)
+    }
+
+    fn conclude(&mut self, peer: PeerId, outcome: Result<Input, Offence>, taken: Backlog) -> Input {
         if let Err(offence) = &outcome {
             self.log(peer, "disconnecting", offence);
         }
-        self.commit(outcome.is_ok().then_some(peer));
+        self.commit(outcome.is_ok().then_some((peer, taken)));
         outcome.unwrap_or(Input::End)
     }
 
-    fn read_and_dispatch(&mut self, peer: PeerId) -> Result<Input, Offence> {
+    fn read_and_dispatch(
+        &mut self,
+        peer: PeerId,
+        closing: bool,
+        taken: &mut Backlog,
+    ) -> Result<Input, Offence> {
         let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(Input::End) };
+        let patience = self.settings.pending_fd_timeout;
+        if connection.descriptors_since.is_some_and(|since| since.elapsed() >= patience) {
+            return Err(Offence::PendingDescriptors(patience));
+        }
+        if !closing && connection.debt.reaches(self.settings.max_incoming) {
+            return Ok(Input::Indebted);
+        }
         let is_open = matches!(connection.phase, Phase::Open { .. });
         let rest = if is_open && connection.inbox.has_message() {
             Rest::Perhaps
@@ -61,41 +100,49 @@ impl Server {
                 self.settings.max_message_descriptors,
             )?
         };
-        if (is_open || self.authenticate(peer)?) && !self.dispatch(peer)? {
-            return Ok(Input::Unsettled);
-        }
-        Ok(match rest {
+        Ok(self.digest(peer, is_open, taken)?.unwrap_or(match rest {
             Rest::Nothing => Input::Drained,
             Rest::Perhaps => Input::More,
             Rest::End => Input::End,
-        })
+        }))
     }
 
-    /// Returns whether the handshake is over.
-    fn authenticate(&mut self, peer: PeerId) -> Result<bool, Offence> {
-        let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(false) };
-        let Phase::Handshake(handshake) = &mut connection.phase else { return Ok(true) };
+    /// Deals with what is in the inbox, and returns what that has to wait for, other than more input.
+    fn digest(&mut self, peer: PeerId, is_open: bool, taken: &mut Backlog) -> Result<Option<Input>, Offence> {
+        if !is_open {
+            match self.authenticate(peer)? {
+                Progress::NeedMore => return Ok(None),
+                Progress::NeedCookie => return Ok(Some(Input::NeedCookie)),
+                Progress::Done { .. } => {}
+            }
+        }
+        Ok((!self.dispatch(peer, taken)?).then_some(Input::Unsettled))
+    }
+
+    fn authenticate(&mut self, peer: PeerId) -> Result<Progress, Offence> {
+        let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(Progress::NeedMore) };
+        let Phase::Handshake(handshake) = &mut connection.phase else { return Ok(Progress::NeedMore) };
         let mut answers = Vec::new();
         let progress = handshake.feed(&mut connection.inbox.bytes, &mut answers);
-        let credentials = connection.credentials.clone();
-        if let Ok(Progress::Done { accepts_descriptors }) = progress {
-            connection.phase = Phase::Open { accepts_descriptors };
+        if let Ok(Progress::Done { accepts_descriptors, identity }) = progress {
+            connection.open(identity, accepts_descriptors);
         }
+        let credentials = connection.credentials.clone();
         if connection.outbox.backlog().bytes > MAX_UNREAD_ANSWERS {
             return Err(Offence::Unread);
         }
         self.peers.send(peer, &Outgoing { header: answers.into(), body: Bytes::new(), descriptors: None });
 
-        let Progress::Done { accepts_descriptors } = progress? else { return Ok(false) };
-        if !self.may_connect(credentials.uid) {
-            return Err(Offence::User);
+        let progress = progress?;
+        if let Progress::Done { accepts_descriptors, .. } = progress {
+            self.bus.connect(peer, credentials, accepts_descriptors)?;
         }
-        self.bus.connect(peer, credentials, accepts_descriptors);
-        Ok(true)
+        Ok(progress)
     }
 
-    /// Gives the core every whole message. Returns false if they have to wait.
-    fn dispatch(&mut self, peer: PeerId) -> Result<bool, Offence> {
+    /// Gives the core every whole message, and tells in `taken` how much that was. Returns false if they have to
+    /// wait.
+    fn dispatch(&mut self, peer: PeerId, taken: &mut Backlog) -> Result<bool, Offence> {
         let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(true) };
         // The next message may be the very one whose redirect failed, with its mark and its reply slot still set.
         if let (Some(lane), Ok(lanes)) = (connection.lane, &self.peers.lanes)
@@ -110,15 +157,21 @@ impl Server {
 
         // The core reaches every connection while it works, so the inbox steps out of this one.
         let mut inbox = mem::take(&mut connection.inbox);
+        let descriptors = inbox.descriptors.len();
         let mut dispatch_all = || {
             while let Some(message) = inbox.next_message(self.settings.max_message)? {
                 self.peers.messages += 1;
+                taken.bytes += message.len();
                 self.bus.handle_message(peer, message, &mut inbox.descriptors, &mut self.peers)?;
             }
             Ok(true)
         };
         let outcome = dispatch_all();
+        taken.descriptors = descriptors - inbox.descriptors.len();
         if let Some(connection) = self.peers.connections.get_mut(&peer) {
+            let earlier = connection.descriptors_since.filter(|_| taken.descriptors == 0);
+            connection.descriptors_since =
+                (!inbox.descriptors.is_empty()).then(|| earlier.unwrap_or_else(Instant::now));
             connection.inbox = inbox;
         }
         outcome

@@ -34,6 +34,23 @@ impl Server {
         self.commit(None);
     }
 
+    /// Frees a new monitor's reply slots, and fails the inline calls that wait for it. Returns false while a
+    /// redirect may still bring another.
+    pub fn retire(&mut self, peer: PeerId, overdue: bool) -> bool {
+        let Some(lane) = self.peers.lane(peer) else { return true };
+        let idle = self.is_idle(lane, overdue);
+        if idle || overdue {
+            self.fail_inline_calls(lane);
+        }
+        if idle && let Some(lanes) = self.lanes() {
+            for (serial, callee) in lanes.cell(lane).pending() {
+                lanes.cell(lane).take(serial, (callee, lanes.cell(callee)));
+            }
+        }
+        self.commit(None);
+        idle
+    }
+
     /// Cuts off the lane of a peer that has left, unless a redirect is still in doubt.
     pub fn evict(&mut self, lane: LaneId, overdue: bool) -> bool {
         if !(self.is_idle(lane, overdue) && self.lanes().is_none_or(|lanes| lanes.evict(lane))) {

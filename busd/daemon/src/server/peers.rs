@@ -1,11 +1,16 @@
-//! All connections and their lanes, as the core sees them.
+//! All connections and their lanes, and the rest of what the core reaches through its host.
 
+use super::Errand;
+use super::ration::Ration;
+use super::timers::Timers;
 use crate::connection::{Connection, Stall};
+use crate::debt::combine;
 use crate::lane::Lanes;
-use busway_core::{Backlog, Change, Host, Outgoing, PeerId, Status};
-use busway_shared::lane::{Cell, Decline, LaneId};
+use crate::watch::Watcher;
+use busway_core::{Backlog, PeerId, Token};
+use busway_shared::lane::{Cell, LaneId};
 use rustc_hash::FxHashMap;
-use std::fmt::Display;
+use std::collections::VecDeque;
 
 pub struct Peers {
     /// The daemon chooses the keys, so a fast hash is safe.
@@ -14,119 +19,96 @@ pub struct Peers {
     pub lanes: Result<Lanes, String>,
     /// How many messages the daemon has read.
     pub messages: u64,
-    /// The peers that have been sent something since the last flush.
-    touched: Vec<PeerId>,
+    /// The peers that have been sent something since the last flush, and what they had queued before.
+    pub touched: Vec<(PeerId, Backlog)>,
+    pub errands: VecDeque<Errand>,
+    pub timers: Timers<Token>,
+    pub watcher: Watcher,
+    pub warnings: Ration,
+    pub notes: Ration,
 }
 
 impl Peers {
-    pub fn new(lanes: Result<Lanes, String>) -> Self {
-        Self { connections: FxHashMap::default(), lanes, messages: 0, touched: Vec::new() }
+    pub fn new(lanes: Result<Lanes, String>, watcher: Watcher) -> Self {
+        Self {
+            connections: FxHashMap::default(),
+            lanes,
+            messages: 0,
+            touched: Vec::new(),
+            errands: VecDeque::new(),
+            timers: Timers::new(),
+            watcher,
+            warnings: Ration::default(),
+            notes: Ration::default(),
+        }
     }
 
     pub fn lane(&self, peer: PeerId) -> Option<LaneId> {
         self.connections.get(&peer)?.lane
     }
 
-    fn cell(&self, peer: PeerId) -> Option<(LaneId, &Cell)> {
+    pub fn cell(&self, peer: PeerId) -> Option<(LaneId, &Cell)> {
         let lane = self.lane(peer)?;
         Some((lane, self.lanes.as_ref().ok()?.cell(lane)))
     }
 
-    pub fn flush(&mut self, peer: PeerId) -> Result<(), Stall> {
-        let Some(connection) = self.connections.get_mut(&peer) else { return Ok(()) };
-        match (connection.lane, &mut self.lanes) {
-            (Some(lane), Ok(lanes)) => lanes.flush(lane, connection),
-            _ => connection.flush(),
+    pub fn notice_changes(&mut self) {
+        if self.watcher.poll() {
+            self.errands.push_back(Errand::Changed);
         }
     }
 
-    /// Writes what was queued since the last call, and lists the peers for which that begins to wait.
-    pub fn flush_touched(&mut self, newly_stalled: &mut Vec<PeerId>) {
+    pub fn flush(&mut self, peer: PeerId) -> Result<(), Stall> {
+        let Some(connection) = self.connections.get_mut(&peer) else { return Ok(()) };
+        if self.lanes.as_mut().is_ok_and(|lanes| lanes.keeps_waiting(peer)) {
+            return Err(Stall::Room);
+        }
+        let outcome = match (connection.lane, &mut self.lanes) {
+            (Some(lane), Ok(lanes)) => lanes.flush(lane, connection),
+            _ => connection.flush(),
+        };
+        connection.charges.release(&connection.outbox);
+        outcome
+    }
+
+    /// Writes what was queued since the last call. The sender of `input` is charged for what has to wait.
+    pub fn flush_touched(&mut self, input: Option<(PeerId, Backlog)>) {
         let mut touched = std::mem::take(&mut self.touched);
-        for peer in touched.drain(..) {
+        let mut left = Vec::new();
+        for (peer, earlier) in touched.drain(..) {
             let Some(connection) = self.connections.get_mut(&peer) else { continue };
             connection.touched = false;
+            let added = combine(connection.outbox.backlog(), earlier, usize::saturating_sub);
             // A full socket tells when it has room again.
-            if connection.stall == Some(Stall::Socket) {
-                continue;
-            }
-            if let Err(stall) = self.flush(peer)
-                && self
-                    .connections
-                    .get_mut(&peer)
-                    .is_some_and(|connection| connection.stall.replace(stall).is_none())
+            let outcome =
+                if connection.stall == Some(Stall::Socket) { Err(Stall::Socket) } else { self.flush(peer) };
+            if let Err(stall) = outcome
+                && let Some(connection) = self.connections.get_mut(&peer)
             {
-                newly_stalled.push(peer);
+                if connection.stall.replace(stall).is_none() {
+                    self.errands.push_back(Errand::Retry(peer));
+                }
+                left.push((peer, combine(added, connection.outbox.backlog(), usize::min)));
             }
         }
         self.touched = touched;
+        if let Some((sender, taken)) = input.filter(|_| !left.is_empty()) {
+            self.charge(sender, taken, left);
+        }
     }
-}
 
-impl Host for Peers {
-    fn send(&mut self, to: PeerId, message: &Outgoing) {
-        let Some(connection) = self.connections.get_mut(&to) else { return };
-        connection.outbox.push(message, connection.lane.is_some());
-        if !std::mem::replace(&mut connection.touched, true) {
-            self.touched.push(to);
-            if let (Some(lane), Ok(lanes)) = (connection.lane, &self.lanes) {
-                lanes.cell(lane).hold();
+    /// `left` is how much of what the sender's input caused is still in each queue.
+    fn charge(&mut self, sender: PeerId, taken: Backlog, mut left: Vec<(PeerId, Backlog)>) {
+        // A client may write all its calls before it reads an answer.
+        left.retain(|&(peer, amount)| peer != sender && amount.bytes > 0);
+        let sum =
+            left.iter().fold(Backlog::default(), |sum, &(_, one)| combine(sum, one, usize::saturating_add));
+        let Some(sender) = self.connections.get(&sender) else { return };
+        let charge = sender.debt.charge(combine(sum, taken, usize::min));
+        for (peer, _) in left {
+            if let Some(connection) = self.connections.get_mut(&peer) {
+                connection.charges.keep(charge.clone(), &connection.outbox);
             }
-        }
-    }
-
-    fn backlog(&self, peer: PeerId) -> Backlog {
-        self.connections.get(&peer).map(|connection| connection.outbox.backlog()).unwrap_or_default()
-    }
-
-    fn publish(&mut self, change: Change<'_>) {
-        if let Change::Named { peer, .. } = change
-            && let Some(connection) = self.connections.get_mut(&peer)
-        {
-            connection.named = true;
-        }
-        if let Ok(lanes) = &mut self.lanes {
-            lanes.publish(change, |peer| self.connections.get(&peer)?.lane);
-        }
-    }
-
-    fn status(&self) -> Status {
-        let lanes = self.lanes.as_ref().map_or_else(
-            |cause| Status {
-                cause: Some(cause.clone()),
-                declines: Decline::ALL.map(|(_, name)| (name, 0)).into(),
-                ..Status::default()
-            },
-            Lanes::status,
-        );
-        Status { daemon_messages: self.messages, ..lanes }
-    }
-
-    fn inline_calls(&self, caller: PeerId) -> usize {
-        self.cell(caller).map_or(0, |(_, caller)| caller.pending().count())
-    }
-
-    fn has_inline_call(&self, caller: PeerId, callee: PeerId, serial: u32) -> bool {
-        self.cell(caller)
-            .is_some_and(|(_, caller)| self.lane(callee).is_some_and(|callee| caller.awaits(serial, callee)))
-    }
-
-    fn take_inline_call(&mut self, caller: PeerId, callee: PeerId, serial: u32) -> bool {
-        self.cell(caller)
-            .zip(self.cell(callee))
-            .is_some_and(|((_, caller), callee)| caller.take(serial, callee))
-    }
-
-    /// Logs once for each peer at fault, so that a flood does not become one in the log.
-    fn refused(&mut self, from: PeerId, to: Option<PeerId>, why: &dyn Display) {
-        let Some(connection) = self.connections.get_mut(&from) else { return };
-        if std::mem::replace(&mut connection.refusal_logged, true) {
-            return;
-        }
-        let from = connection.to_string();
-        match to.and_then(|to| self.connections.get(&to)) {
-            Some(to) => tracing::warn!("refusing a message from {from} to {to}: {why}"),
-            None => tracing::warn!("refusing a message between {from} and the bus: {why}"),
         }
     }
 }

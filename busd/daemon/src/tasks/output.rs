@@ -1,8 +1,9 @@
 //! The task that sees a stalled peer's output through. It lives only while there is some.
 
+use super::Daemon;
 use super::backoff::Backoff;
-use super::{Daemon, HOLD_DEADLINE};
 use crate::connection::Stall;
+use crate::lane::HOLD_DEADLINE;
 use crate::sys;
 use busway_core::PeerId;
 use std::os::fd::OwnedFd;

@@ -1,27 +1,24 @@
 //! The life of one connection. Only its own task ends it, and only after reading all that the client wrote.
 
+use super::Daemon;
+use super::accept::Incomplete;
 use super::backoff::Backoff;
 use super::hand_over::hand_over;
-use super::{Daemon, HOLD_DEADLINE};
 use crate::connection::hang_up;
+use crate::lane::HOLD_DEADLINE;
 use crate::server::{Input, Server};
 use busway_core::PeerId;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout_at;
 
 /// How long a disconnected client may take to read what is in its lane socket.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
 /// `incomplete` is the connection's place among those that have yet to say Hello.
-pub async fn serve(
-    daemon: Rc<Daemon>,
-    socket: Rc<AsyncFd<OwnedFd>>,
-    inline: bool,
-    incomplete: OwnedSemaphorePermit,
-) {
+pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: bool, incomplete: Incomplete) {
     let (accepted, patience) =
         daemon.with(|server| (server.accept(socket.clone()), server.settings.auth_timeout));
     let Ok(peer) = accepted.inspect_err(|error| tracing::warn!("cannot tell who connected: {error}")) else {
@@ -66,6 +63,11 @@ pub async fn serve(
     }
 }
 
+/// Sees to the inline calls of a peer that has become a monitor.
+pub async fn retire(daemon: Rc<Daemon>, peer: PeerId) {
+    Backoff::until(HOLD_DEADLINE, |overdue| daemon.with(|server| server.retire(peer, overdue))).await;
+}
+
 /// Deals with a peer's input until `enough`. Returns `None` if the connection ends first.
 async fn read(
     daemon: &Rc<Daemon>,
@@ -73,23 +75,36 @@ async fn read(
     socket: &AsyncFd<OwnedFd>,
     enough: impl Fn(&Server) -> bool,
 ) -> Option<()> {
-    let mut unsettled = None;
-    while !daemon.with(|server| enough(server)) {
-        let mut ready = socket.readable().await.ok()?;
-        match daemon.with(|server| server.receive(peer)) {
-            Input::Drained => ready.clear_ready(),
-            Input::More => tokio::task::yield_now().await,
+    let mut waiting = None;
+    while let Some(deadline) =
+        daemon.with(|server| (!enough(server)).then(|| server.descriptor_deadline(peer)))
+    {
+        let ready = match deadline {
+            None => Some(socket.readable().await.ok()?),
+            Some(deadline) => timeout_at(deadline, socket.readable()).await.ok().transpose().ok()?,
+        };
+        let closing = ready.as_ref().is_some_and(|ready| ready.ready().is_read_closed());
+        let mut input = daemon.with(|server| server.receive(peer, closing));
+        while input == Input::NeedCookie {
+            let door = daemon.with(|server| server.door.clone());
+            let cookie = door.cookie().await;
+            input = daemon.with(|server| server.supply_cookie(peer, cookie));
+        }
+        match input {
+            Input::Drained => ready.into_iter().for_each(|mut ready| ready.clear_ready()),
+            Input::More | Input::NeedCookie => tokio::task::yield_now().await,
             Input::End => return None,
-            Input::Unsettled => {
-                let backoff = unsettled.get_or_insert_with(Backoff::new);
-                if ready.ready().is_read_closed() && backoff.has_lasted(HOLD_DEADLINE) {
+            Input::Unsettled | Input::Indebted => {
+                waiting.take_if(|(reason, _)| *reason != input);
+                let (_, backoff) = waiting.get_or_insert_with(|| (input, Backoff::new()));
+                if closing && backoff.has_lasted(HOLD_DEADLINE) {
                     return None;
                 }
                 backoff.pause().await;
                 continue;
             }
         }
-        unsettled = None;
+        waiting = None;
     }
     Some(())
 }

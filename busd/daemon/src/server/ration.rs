@@ -1,0 +1,72 @@
+//! How many lines clients can cause in the log. Each user has a ration, so that one cannot hide another's lines.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+const PERIOD: Duration = Duration::from_secs(10);
+const LINES_PER_USER: u32 = 100;
+
+/// Users beyond these share the ration of those without a uid.
+const MAX_USERS: usize = 64;
+
+#[derive(Default)]
+pub struct Ration {
+    since: Option<Instant>,
+    lines: HashMap<Option<u32>, u32>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Share {
+    Line,
+    /// The first line too many.
+    Exhausted,
+    Nothing,
+}
+
+impl Ration {
+    /// Whether to log another line about this user. The log tells when the answer becomes no.
+    pub fn allows(&mut self, uid: Option<u32>) -> bool {
+        let share = self.take(uid, Instant::now());
+        if share == Share::Exhausted {
+            let who = uid.map_or("somebody".into(), |uid| format!("uid {uid}"));
+            tracing::warn!("{who} causes too many lines like these; leaving them out for up to {PERIOD:?}");
+        }
+        share == Share::Line
+    }
+
+    fn take(&mut self, uid: Option<u32>, now: Instant) -> Share {
+        if self.since.is_none_or(|since| now - since >= PERIOD) {
+            self.since = Some(now);
+            self.lines.clear();
+        }
+        let has_own = self.lines.len() < MAX_USERS || self.lines.contains_key(&uid);
+        let lines = self.lines.entry(uid.filter(|_| has_own)).or_default();
+        let earlier = std::mem::replace(lines, lines.saturating_add(1));
+        match earlier {
+            ..LINES_PER_USER => Share::Line,
+            LINES_PER_USER => Share::Exhausted,
+            _ => Share::Nothing,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_silences_one_user_for_one_period() {
+        let (mut ration, now) = (Ration::default(), Instant::now());
+        assert!((0..LINES_PER_USER).all(|_| ration.take(Some(1), now) == Share::Line));
+        let next = [1, 1, 2].map(|uid| ration.take(Some(uid), now));
+        assert_eq!(next, [Share::Exhausted, Share::Nothing, Share::Line]);
+        assert_eq!(ration.take(Some(1), now + PERIOD), Share::Line);
+    }
+
+    #[test]
+    fn many_users_do_not_make_many_lines() {
+        let (mut ration, now) = (Ration::default(), Instant::now());
+        let lines = (0..10_000).filter(|&uid| ration.take(Some(uid), now) == Share::Line).count();
+        assert_eq!(lines, MAX_USERS + LINES_PER_USER as usize);
+    }
+}
