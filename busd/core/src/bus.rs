@@ -11,14 +11,20 @@ use busway_shared::frame::field;
 use busway_shared::validate::Validator;
 use bytes::Bytes;
 
+use crate::activation::Activation;
+use crate::driver::{self, Statistics};
 use crate::error::{Error, Violation};
+use crate::host::Tokens;
 use crate::matches::Matches;
 use crate::message::{Asker, Message};
 use crate::name::Names;
 use crate::peer::{Peer, Peers};
+use crate::policy::judge::Judge;
+use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
-use crate::{Credentials, Host, PeerId, Settings, driver};
+use crate::watch::Watchers;
+use crate::{Credentials, Host, PeerId, Settings, Token};
 
 /// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
 const MAX_DESCRIPTORS: usize = 253;
@@ -29,11 +35,20 @@ const MAX_OVERDRAFT: usize = 1 << 20;
 
 /// A message bus.
 pub struct Bus {
+    /// Without the policy, which the judge has.
     pub(crate) settings: Settings,
+    pub(crate) judge: Judge,
     pub(crate) peers: Peers,
     pub(crate) names: Names,
     pub(crate) replies: Replies,
     pub(crate) matches: Matches,
+    pub(crate) watchers: Watchers,
+    pub(crate) activation: Activation,
+    pub(crate) reloads: Reloads,
+    pub(crate) statistics: Statistics,
+    pub(crate) tokens: Tokens,
+    /// How many messages clients have sent toward other clients.
+    pub(crate) relayed: u64,
     /// The serial of the driver's latest message.
     pub(crate) driver_serial: u32,
     /// Scratch space.
@@ -41,21 +56,46 @@ pub struct Bus {
 }
 
 impl Bus {
-    pub fn new(settings: Settings) -> Self {
+    /// A bus that has yet to [`start`](Self::start).
+    pub fn new(mut settings: Settings) -> Self {
         Self {
+            judge: Judge::new(std::mem::take(&mut settings.policy)),
             peers: Peers::default(),
             names: Names::default(),
             replies: Replies::default(),
             matches: Matches::default(),
+            watchers: Watchers::default(),
+            activation: Activation::default(),
+            reloads: Reloads::default(),
+            statistics: Statistics::default(),
+            tokens: Tokens::default(),
+            relayed: 0,
             driver_serial: 0,
             validator: Box::new(Validator::new(settings.hash_seed)),
             settings,
         }
     }
 
-    /// Adds a peer that has authenticated.
-    pub fn connect(&mut self, peer: PeerId, credentials: Credentials, accepts_descriptors: bool) {
+    /// Whether [`connect`](Self::connect) would accept such a peer now.
+    pub fn may_connect(&self, credentials: &Credentials) -> bool {
+        self.judge.rules.check_connect(credentials, self.settings.credentials.uid).is_ok()
+    }
+
+    /// Adds a peer that has authenticated. Whether anonymous peers get this far is for the host to decide.
+    ///
+    /// # Errors
+    ///
+    /// The policy does not admit the peer's user. The host must log that and close the connection.
+    pub fn connect(
+        &mut self,
+        peer: PeerId,
+        credentials: Credentials,
+        accepts_descriptors: bool,
+    ) -> Result<(), Violation> {
+        let admitted = self.judge.rules.check_connect(&credentials, self.settings.credentials.uid);
+        admitted.map_err(|ground| Violation::Unwelcome(ground.to_string()))?;
         self.peers.insert(peer, credentials, accepts_descriptors);
+        Ok(())
     }
 
     /// Handles one whole message, and takes as many descriptors from the front of the queue as it declares.
@@ -71,6 +111,9 @@ impl Bus {
         host: &mut impl Host,
     ) -> Result<(), Violation> {
         let peer = self.peers.get_mut(from).ok_or(Violation::NotConnected)?;
+        if peer.monitors {
+            return Err(Violation::MonitorSpoke);
+        }
         let message = Message::validate(&message, &mut self.validator).map_err(Violation::Invalid)?;
         let descriptors = take_descriptors(peer, message.summary.unix_fds as usize, descriptors)?;
         if peer.overdraft > MAX_OVERDRAFT
@@ -85,23 +128,17 @@ impl Bus {
         if destination.is_none() && self.answer_unaddressed(from, &message, host) {
             return Ok(());
         }
-        let letter = sender.as_deref().map(|sender| Letter { from, sender, message: &message, descriptors });
-        let (recipient, outcome) = match (destination, letter) {
-            (Some(driver::NAME), _) => (None, self.call_driver(from, &message, host)),
-            (_, None) => return Err(Violation::NoHello),
-            (None, Some(letter)) => (None, self.broadcast(letter, host)),
-            (Some(name), Some(letter)) => match self.names.owner(name) {
-                Some(to) => (Some(to), self.unicast(letter, to, host)),
-                None if message.auto_starts() => (None, Err(Error::NotActivatable(name.into()))),
-                None => (None, Err(Error::NoDestination(name.into()))),
-            },
-        };
-        // Like dbus-daemon, the bus reports the failure of any message, whether it expects a reply or not.
-        if let Err(error) = outcome {
-            if error.is_limit() {
-                host.refused(from, recipient, &error);
-            }
-            self.send_error(message.asker(from), &error, host);
+        let named = sender.is_some();
+        let sender = sender.as_deref().unwrap_or(driver::NAMELESS);
+        let letter = Letter { from: Some(from), sender, message: &message, descriptors };
+        if destination == Some(driver::NAME) {
+            let outcome = self.call_driver(from, &letter, host);
+            self.report(&letter, None, outcome, host);
+        } else if named {
+            self.relay(&letter, destination, host);
+        } else {
+            self.capture(&letter, None, host);
+            return Err(Violation::NoHello);
         }
         Ok(())
     }
@@ -112,10 +149,21 @@ impl Bus {
         let Some(state) = self.peers.get_mut(peer) else { return };
         state.leaving = true;
         self.matches.remove_peer(peer, state.name.as_deref(), host);
-        self.release_names(peer, host);
+        self.watchers.monitors.remove(&peer);
+        self.count_watchers(None, host);
+        for name in self.names.claimed_by(peer) {
+            self.release_name(peer, &name, host);
+        }
         self.peers.remove(peer);
+        self.end_calls(peer, host);
+    }
+
+    /// Forgets all that a peer waits for, and fails the calls to it.
+    pub(crate) fn end_calls(&mut self, peer: PeerId, host: &mut dyn Host) {
+        self.activation.remove_peer(peer);
+        self.reloads.remove_peer(peer);
         for call in self.replies.remove_peer(peer, host) {
-            self.fail_call(call.caller, call.serial, host);
+            self.send_error(Asker::waiting(call.caller, call.serial), &Error::CalleeLeft, host);
         }
     }
 
@@ -125,6 +173,16 @@ impl Bus {
         // No call has the serial 0, and a reply to it would be invalid.
         if serial != 0 {
             self.send_error(Asker::waiting(caller, serial), &Error::CalleeLeft, host);
+        }
+    }
+
+    /// Handles the end of a timer that the bus set. Does nothing if the bus has cancelled it.
+    pub fn timer_expired(&mut self, token: Token, host: &mut impl Host) {
+        match self.replies.expire(token, host) {
+            Some(call) => {
+                self.send_error(Asker::waiting(call.caller, call.serial), &Error::ReplyTimedOut, host)
+            }
+            None => self.start_expired(token, host),
         }
     }
 

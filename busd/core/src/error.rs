@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use busway_shared::validate::Fault;
+use busway_shared::validate::{Fault, Syntax};
 
 use crate::rule::Malformed;
 
@@ -40,14 +40,27 @@ pub(crate) enum Error {
     NotActivatable(Quote),
     #[error("Name \"{0}\" does not exist")]
     NoDestination(Quote),
-    #[error("Rejected send message: its destination is not waiting for a reply to serial {0}")]
-    UnrequestedReply(u32),
+    /// The policy forbids the message.
+    #[error("{0}")]
+    Rejected(String),
     #[error("Message has the same reply serial as a currently-outstanding existing method call")]
     DuplicateSerial,
     #[error("Tried to send message with Unix file descriptors to a client that doesn't support that.")]
     DescriptorsUnsupported,
     #[error("Message recipient disconnected from message bus without replying")]
     CalleeLeft,
+    #[error("Message did not receive a reply (timeout by message bus)")]
+    ReplyTimedOut,
+    /// What the host or systemd reported.
+    #[error("{text}")]
+    Foreign { name: Box<str>, text: Quote },
+
+    #[error("Failed to activate service '{0}': timed out (service_start_timeout={1}ms)")]
+    StartTimedOut(Quote, u128),
+    #[error("Cannot do system-bus activation with no user\n")]
+    NoUser,
+    #[error("Cannot change activation environment on a system bus.")]
+    FixedEnvironment,
 
     #[error("The maximum number of active connections has been reached (max_completed_connections={0})")]
     TooManyPeers(usize),
@@ -77,6 +90,13 @@ pub(crate) enum Error {
     ReplyTooLong,
     #[error("Match rule text is {0} bytes, maximum is {1}")]
     RuleTooLong(usize, usize),
+    #[error(
+        "The maximum number of pending activations has been reached, activation of {0} failed \
+         (max_pending_service_starts={1})"
+    )]
+    TooManyStarts(Quote, usize),
+    #[error("The activation environment would be larger than {0} bytes")]
+    EnvironmentTooLarge(usize),
 
     #[error("org.freedesktop.DBus does not understand message {0}")]
     UnknownInterface(Quote),
@@ -92,8 +112,12 @@ pub(crate) enum Error {
     WrongSignature { method: &'static str, found: Quote, expected: String },
     #[error("Method '{0}' is only available at the canonical object path '/org/freedesktop/DBus'")]
     WrongPath(&'static str),
-    #[error("rejected attempt to call {0} by a user who is neither root nor the bus's own")]
-    Unprivileged(&'static str),
+    #[error("rejected attempt to call {method} by connection {caller} ({process}) with {user}")]
+    Unprivileged { method: &'static str, caller: Quote, process: String, user: String },
+    #[error("BecomeMonitor does not support any flags yet")]
+    MonitorFlags,
+    #[error("GetConnectionStats is not meaningful for the message bus \"org.freedesktop.DBus\" itself")]
+    DriverStatistics,
 
     #[error("Requested bus name \"{0}\" is not valid")]
     RequestInvalid(Quote),
@@ -104,6 +128,11 @@ pub(crate) enum Error {
          for D-Bus' use only"
     )]
     RequestDriver(Quote),
+    #[error(
+        "Connection \"{0}\" is not allowed to own the service \"{1}\" due to security policies in the \
+         configuration file"
+    )]
+    MayNotOwn(Quote, Quote),
     #[error("Given bus name \"{0}\" is not valid")]
     ReleaseInvalid(Quote),
     #[error("Cannot release a service starting with ':' such as \"{0}\"")]
@@ -113,6 +142,8 @@ pub(crate) enum Error {
     #[error("Could not get {0} of name '{1}': no such name")]
     NoOwner(&'static str, Quote),
 
+    #[error("Could not determine UID for '{0}'")]
+    NoUserId(Quote),
     #[error("Could not determine PID for '{0}'")]
     NoProcessId(Quote),
     #[error("Could not determine security context for '{0}'")]
@@ -135,18 +166,28 @@ pub(crate) enum Error {
     ReadOnlyProperty(&'static str, &'static str),
 }
 
+const FAILED: &str = "org.freedesktop.DBus.Error.Failed";
 const LIMITS_EXCEEDED: &str = "org.freedesktop.DBus.Error.LimitsExceeded";
 
 impl Error {
+    /// Takes any name and text, and makes of them what a valid message can carry.
+    pub fn foreign(name: &str, text: &str) -> Self {
+        let name = if Syntax::ErrorName.accepts(name.as_bytes()) { name } else { FAILED };
+        Self::Foreign { name: name.into(), text: text.replace('\0', " ").as_str().into() }
+    }
+
     /// The D-Bus error name.
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
+            Self::Foreign { name, .. } => name,
             Self::NoHello
             | Self::UnknownType
-            | Self::UnrequestedReply(_)
+            | Self::Rejected(_)
+            | Self::MayNotOwn(..)
+            | Self::FixedEnvironment
             | Self::DuplicateSerial
             | Self::WrongPath(_)
-            | Self::Unprivileged(_) => "org.freedesktop.DBus.Error.AccessDenied",
+            | Self::Unprivileged { .. } => "org.freedesktop.DBus.Error.AccessDenied",
             Self::TooManyPeers(_)
             | Self::TooManyPeersOfUser(..)
             | Self::TooManyNames(..)
@@ -155,8 +196,12 @@ impl Error {
             | Self::QueueFull(..)
             | Self::MessageTooLong
             | Self::ReplyTooLong
+            | Self::TooManyStarts(..)
+            | Self::EnvironmentTooLarge(_)
             | Self::RuleTooLong(..) => LIMITS_EXCEEDED,
             Self::WrongSignature { .. }
+            | Self::MonitorFlags
+            | Self::DriverStatistics
             | Self::RequestInvalid(_)
             | Self::RequestUnique(_)
             | Self::RequestDriver(_)
@@ -170,10 +215,12 @@ impl Error {
                 "org.freedesktop.DBus.Error.UnknownInterface"
             }
             Self::NoDestination(_) | Self::NoOwner(..) => "org.freedesktop.DBus.Error.NameHasNoOwner",
-            Self::SecondHello => "org.freedesktop.DBus.Error.Failed",
+            Self::SecondHello | Self::NoUserId(_) => FAILED,
+            Self::StartTimedOut(..) => "org.freedesktop.DBus.Error.TimedOut",
+            Self::NoUser => "org.freedesktop.DBus.Error.Spawn.FileInvalid",
             Self::NotActivatable(_) => "org.freedesktop.DBus.Error.ServiceUnknown",
             Self::DescriptorsUnsupported => "org.freedesktop.DBus.Error.NotSupported",
-            Self::CalleeLeft => "org.freedesktop.DBus.Error.NoReply",
+            Self::CalleeLeft | Self::ReplyTimedOut => "org.freedesktop.DBus.Error.NoReply",
             Self::NoProcessId(_) => "org.freedesktop.DBus.Error.UnixProcessIdUnknown",
             Self::NoSecurityContext(_) => "org.freedesktop.DBus.Error.SELinuxSecurityContextUnknown",
             Self::NoAuditData(_) => "org.freedesktop.DBus.Error.AdtAuditDataUnknown",
@@ -191,7 +238,7 @@ impl Error {
     }
 }
 
-/// Why a peer must be disconnected. Nobody has seen any of its message, and the text quotes none of it.
+/// Why a peer must be disconnected. Nothing of its message was delivered, and the text quotes none of it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Violation {
@@ -207,6 +254,10 @@ pub enum Violation {
     DescriptorsNotNegotiated,
     #[error("its queue is full, and it keeps making calls without reading the answers")]
     UnreadAnswers,
+    #[error("the policy does not let its user connect: {0}")]
+    Unwelcome(String),
+    #[error("it is a monitor, and monitors may not send messages")]
+    MonitorSpoke,
     #[error("it is not connected to the bus")]
     NotConnected,
 }

@@ -13,8 +13,9 @@ use busway_shared::index::{Bucket, Shape};
 use busway_shared::lane::maps::Decision;
 use bytes::Bytes;
 
+use crate::error::Error;
 use crate::policy::Origin;
-use crate::{PeerId, Service};
+use crate::{Limits, PeerId, Service};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = 32;
@@ -35,6 +36,20 @@ pub struct Backlog {
     pub descriptors: usize,
 }
 
+impl Backlog {
+    /// Checks that the queue takes another message. As in dbus-daemon, that message's own size does not count,
+    /// so any message fits in an empty queue.
+    pub(crate) fn check_room(self, limits: &Limits) -> Result<(), Error> {
+        if self.bytes > limits.max_outgoing_bytes {
+            return Err(Error::QueueFull("max_outgoing_bytes", limits.max_outgoing_bytes));
+        }
+        if self.descriptors > limits.max_outgoing_unix_fds {
+            return Err(Error::QueueFull("max_outgoing_unix_fds", limits.max_outgoing_unix_fds));
+        }
+        Ok(())
+    }
+}
+
 /// The host's part of the answer to `org.busway.Bus1.GetStatus`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -49,7 +64,18 @@ pub struct Status {
 
 /// Names a timer or a service's start, when the host reports back. The bus never uses one again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Token(pub(crate) u64);
+pub struct Token(u64);
+
+/// The source of tokens.
+#[derive(Default)]
+pub(crate) struct Tokens(u64);
+
+impl Tokens {
+    pub fn next(&mut self) -> Token {
+        self.0 += 1;
+        Token(self.0)
+    }
+}
 
 /// A service whose program the host must run.
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,14 @@
 //! A D-Bus message bus as a state machine, with no I/O, no clock and no `async`.
 //!
 //! The program around a [`Bus`] tells it of connections, whole messages and disconnections. The bus answers
-//! through that program's [`Host`]: messages to send, and changes for the kernel's router to mirror. Where the
+//! through that program's [`Host`]: messages to send, changes for the kernel's router to mirror, and
+//! requests for whatever takes time: a timer, a service's start, a fresh configuration. Where the
 //! D-Bus specification is silent, it behaves as dbus-daemon 1.14 does.
 
 #![forbid(unsafe_code)]
 
+mod access;
+mod activation;
 mod bus;
 mod driver;
 mod error;
@@ -17,13 +20,16 @@ mod message;
 mod name;
 mod peer;
 pub mod policy;
+mod reload;
 mod reply;
 mod route;
 mod rule;
 mod service;
 mod settings;
+mod watch;
 
 pub use bus::Bus;
+pub use driver::introspect;
 pub use error::Violation;
 pub use host::{Backlog, Change, Denial, Ground, Host, Launch, Outgoing, Status, Token};
 pub use index::DRIVER_SENDER;

@@ -3,6 +3,7 @@
 //! Offsets count from the start of a header or of a body. Both begin on a multiple of 8, so either gives the
 //! same padding.
 
+use busway_shared::frame::MAX_ARRAY;
 use bytes::Bytes;
 
 /// A value that the driver puts in a variant.
@@ -11,6 +12,8 @@ pub(crate) enum Value<'a> {
     Bool(bool),
     U32(u32),
     U64(u64),
+    /// A position among the message's descriptors.
+    Descriptor(u32),
     Str(&'a str),
     Path(&'a str),
     Signature(&'a str),
@@ -26,6 +29,7 @@ impl Value<'_> {
             Self::Bool(_) => "b",
             Self::U32(_) => "u",
             Self::U64(_) => "t",
+            Self::Descriptor(_) => "h",
             Self::Str(_) => "s",
             Self::Path(_) => "o",
             Self::Signature(_) => "g",
@@ -70,6 +74,11 @@ impl Writer {
 
     pub fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// Whether this body could hold an array that is longer than D-Bus allows.
+    pub fn is_too_long(&self) -> bool {
+        self.len() as u64 > MAX_ARRAY
     }
 
     pub fn finish(self) -> Bytes {
@@ -122,7 +131,7 @@ impl Writer {
     fn value(&mut self, value: Value<'_>) {
         match value {
             Value::Bool(value) => self.u32(value.into()),
-            Value::U32(value) => self.u32(value),
+            Value::U32(value) | Value::Descriptor(value) => self.u32(value),
             Value::U64(value) => {
                 self.align(8);
                 self.raw(&value.to_le_bytes());
@@ -144,7 +153,7 @@ impl Writer {
     }
 }
 
-/// Reads the leading strings and numbers of a body that is valid, and whose signature has been checked. Past
+/// Reads the leading strings, numbers and arrays of a body that is valid, and whose signature has been checked. Past
 /// the end it gives empty strings and zeroes.
 pub(crate) struct Reader<'a> {
     body: &'a [u8],
@@ -168,6 +177,26 @@ impl<'a> Reader<'a> {
         let text = self.take(len);
         self.take(1);
         str::from_utf8(text).unwrap_or_default()
+    }
+
+    /// Reads an array whose elements begin on multiples of `alignment`, unless it has more than `limit`.
+    pub fn array<T>(
+        &mut self,
+        alignment: usize,
+        limit: usize,
+        read: impl Fn(&mut Self) -> T,
+    ) -> Option<Vec<T>> {
+        let len = self.u32() as usize;
+        self.offset = self.offset.next_multiple_of(alignment);
+        let (end, mut elements) = (self.body.len().min(self.offset + len), Vec::new());
+        while self.offset < end {
+            if elements.len() == limit {
+                return None;
+            }
+            self.offset = self.offset.next_multiple_of(alignment);
+            elements.push(read(self));
+        }
+        Some(elements)
     }
 
     fn take(&mut self, len: usize) -> &'a [u8] {

@@ -24,6 +24,9 @@ pub(crate) struct Matches {
     by_name: BTreeSet<(Arc<str>, RuleId)>,
     /// Only peers with a rule have an entry. A rule counts as often as it was added.
     counts: HashMap<PeerId, usize>,
+    total: usize,
+    /// The rules with `eavesdrop=true`.
+    eavesdropping: BTreeSet<(PeerId, RuleId)>,
     fingerprints: RandomState,
 }
 
@@ -37,8 +40,26 @@ impl Matches {
         self.counts.get(&peer).copied().unwrap_or(0)
     }
 
+    /// The same, for all peers together.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// A peer's rules, each as often as it was added.
+    pub fn of(&self, peer: PeerId) -> impl Iterator<Item = &Rule> {
+        self.ids(peer)
+            .filter_map(|id| self.index.get(id))
+            .flat_map(|it| std::iter::repeat_n(&it.rule, it.count))
+    }
+
+    /// The rules with `eavesdrop=true`, sorted by their peers.
+    pub fn eavesdropping(&self) -> impl Iterator<Item = (PeerId, &Rule)> {
+        self.eavesdropping.iter().filter_map(|&(peer, id)| Some((peer, &self.index.get(id)?.rule)))
+    }
+
     pub fn add(&mut self, peer: PeerId, rule: Rule, owners: &Names, host: &mut dyn Host) {
         *self.counts.entry(peer).or_default() += 1;
+        self.total += 1;
         if let Some(equal) = self.find(peer, &rule).and_then(|id| self.index.get_mut(id)) {
             equal.count += 1;
             return;
@@ -49,7 +70,9 @@ impl Matches {
             Some(name) => owners.owner(name).map(|owner| owner.0.get()),
         };
         let (fingerprint, names): (_, Vec<_>) = (self.fingerprints.hash_one(&rule), names(&rule).collect());
+        let eavesdrops = rule.eavesdrop;
         let id = self.index.insert(peer, rule);
+        self.eavesdropping.extend(eavesdrops.then_some((peer, id)));
         self.by_peer.insert((peer, fingerprint, id));
         self.by_name.extend(names.into_iter().map(|name| (name, id)));
         self.index.file(id, sender, host);
@@ -68,10 +91,9 @@ impl Matches {
         Ok(())
     }
 
-    /// Drops the rules of a peer that is leaving.
+    /// Drops the rules of a peer that is leaving, or becomes a monitor.
     pub fn remove_peer(&mut self, peer: PeerId, unique_name: Option<&str>, host: &mut dyn Host) {
-        let own = self.by_peer.range((peer, u64::MIN, RuleId::MIN)..=(peer, u64::MAX, RuleId::MAX));
-        let mut doomed: Vec<_> = own.map(|&(.., id)| id).collect();
+        let mut doomed: Vec<_> = self.ids(peer).collect();
         // Others' rules about its unique name can never match again. dbus-daemon drops them too, but only for
         // a peer that had rules itself; RemoveMatch shows the difference.
         if let Some(name) = unique_name.filter(|_| !doomed.is_empty()) {
@@ -95,6 +117,10 @@ impl Matches {
         self.index.subscribers(sender, signal)
     }
 
+    fn ids(&self, peer: PeerId) -> impl Iterator<Item = RuleId> {
+        self.by_peer.range((peer, u64::MIN, RuleId::MIN)..=(peer, u64::MAX, RuleId::MAX)).map(|&(.., id)| id)
+    }
+
     fn naming(by_name: &BTreeSet<(Arc<str>, RuleId)>, name: &str) -> impl Iterator<Item = RuleId> {
         let name = Arc::<str>::from(name);
         by_name.range((name.clone(), RuleId::MIN)..=(name, RuleId::MAX)).map(|&(_, id)| id)
@@ -110,6 +136,7 @@ impl Matches {
     fn discard(&mut self, id: RuleId, host: &mut dyn Host) {
         let Some(gone) = self.index.remove(id, host) else { return };
         self.by_peer.remove(&(gone.peer, self.fingerprints.hash_one(&gone.rule), id));
+        self.eavesdropping.remove(&(gone.peer, id));
         for name in names(&gone.rule) {
             self.by_name.remove(&(name, id));
         }
@@ -117,6 +144,7 @@ impl Matches {
     }
 
     fn discharge(&mut self, peer: PeerId, rules: usize) {
+        self.total -= rules;
         if let Entry::Occupied(mut count) = self.counts.entry(peer) {
             *count.get_mut() -= rules;
             if *count.get() == 0 {

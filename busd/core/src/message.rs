@@ -34,6 +34,19 @@ impl Asker {
     }
 }
 
+/// What the policy looks at in a message, and what the driver chooses in its own.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Header<'a> {
+    pub kind: u8,
+    pub path: Option<&'a str>,
+    pub interface: Option<&'a str>,
+    pub member: Option<&'a str>,
+    pub error: Option<&'a str>,
+    pub destination: Option<&'a str>,
+    pub reply_serial: Option<u32>,
+    pub descriptors: u32,
+}
+
 pub(crate) struct Message<'a> {
     pub bytes: &'a Bytes,
     pub summary: Summary,
@@ -47,6 +60,19 @@ impl<'a> Message<'a> {
     /// The value of a header field that is a name, a path or a signature.
     pub fn text(&self, code: u8) -> Option<&'a str> {
         str::from_utf8(self.bytes.get(self.summary.field(code)?.range())?).ok()
+    }
+
+    pub fn header(&self) -> Header<'a> {
+        Header {
+            kind: self.summary.kind,
+            path: self.text(field::PATH),
+            interface: self.text(field::INTERFACE),
+            member: self.text(field::MEMBER),
+            error: self.text(field::ERROR_NAME),
+            destination: self.text(field::DESTINATION),
+            reply_serial: self.reply_serial(),
+            descriptors: self.summary.unix_fds,
+        }
     }
 
     pub fn arguments(&self) -> Reader<'a> {

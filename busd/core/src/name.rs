@@ -75,6 +75,7 @@ struct Place {
 pub(crate) struct Names {
     queues: HashMap<Arc<str>, Queue>,
     places: HashMap<PeerId, HashMap<Arc<str>, Place>>,
+    total: usize,
     tickets: i64,
 }
 
@@ -98,6 +99,16 @@ impl Names {
         self.places.get(&peer).map_or(0, HashMap::len)
     }
 
+    /// The same, for all peers together.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// The names that a peer owns or waits for, in any order.
+    pub fn of(&self, peer: PeerId) -> impl Iterator<Item = &str> {
+        self.places.get(&peer).into_iter().flat_map(HashMap::keys).map(|name| &**name)
+    }
+
     /// Those names, the latest first, and so the unique name last.
     pub fn claimed_by(&self, peer: PeerId) -> Vec<Arc<str>> {
         let mut places: Vec<_> = self.places.get(&peer).into_iter().flatten().collect();
@@ -110,6 +121,7 @@ impl Names {
         let Some(queue) = self.queues.get_mut(name) else {
             let (name, ticket) = (Arc::<str>::from(name), self.ticket());
             self.places.entry(peer).or_default().insert(name.clone(), Place { joined: ticket, rank: ticket });
+            self.total += 1;
             self.queues.insert(name, Queue { owner: claim, waiting: BTreeMap::new() });
             return (Requested::PrimaryOwner, Some(Transfer { old: None, new: Some(peer) }));
         };
@@ -162,6 +174,7 @@ impl Names {
         let Some(name) = self.queues.get_key_value(name).map(|(name, _)| name.clone()) else { return };
         let Some(queue) = self.queues.get_mut(&name) else { return };
         let places = self.places.entry(claim.peer).or_default();
+        self.total += usize::from(!places.contains_key(&name));
         let place = places.entry(name).or_insert(Place { joined: ticket, rank: ticket });
         if first {
             queue.waiting.remove(&place.rank);
@@ -186,6 +199,7 @@ impl Names {
     fn forget(&mut self, name: &str, peer: PeerId) -> Option<Place> {
         let places = self.places.get_mut(&peer)?;
         let place = places.remove(name);
+        self.total -= usize::from(place.is_some());
         if places.is_empty() {
             self.places.remove(&peer);
         }

@@ -8,7 +8,9 @@ use std::collections::hash_map::Entry;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use crate::driver::Peaks;
 use crate::error::Error;
+use crate::policy::judge::Standing;
 use crate::{Backlog, Limits};
 
 /// Identifies a connection. The host chooses it, counting up from 1, and never uses one again.
@@ -40,18 +42,17 @@ pub(crate) struct Peer {
     pub overdraft: usize,
     /// The connection is gone, and the peer is kept only while others are told so.
     pub leaving: bool,
+    /// It has become a monitor: it owns no name, and may send nothing.
+    pub monitors: bool,
+    /// Until Hello it may receive anything, as only the driver can write to it.
+    pub standing: Standing,
+    pub peaks: Peaks,
 }
 
 impl Peer {
-    /// Checks that the peer's queue takes another message. As in dbus-daemon, that message's own size does not
-    /// count, so any message fits in an empty queue.
+    /// Checks that the peer's queue takes another message.
     pub fn check_room(&mut self, backlog: Backlog, limits: &Limits) -> Result<(), Error> {
-        if backlog.bytes > limits.max_outgoing_bytes {
-            return Err(Error::QueueFull("max_outgoing_bytes", limits.max_outgoing_bytes));
-        }
-        if backlog.descriptors > limits.max_outgoing_unix_fds {
-            return Err(Error::QueueFull("max_outgoing_unix_fds", limits.max_outgoing_unix_fds));
-        }
+        backlog.check_room(limits)?;
         self.overdraft = 0;
         Ok(())
     }
@@ -61,7 +62,7 @@ impl Peer {
 pub(crate) struct Peers {
     peers: HashMap<PeerId, Peer>,
     named: usize,
-    named_by_user: HashMap<u32, usize>,
+    named_by_user: HashMap<Option<u32>, usize>,
     names_given: u64,
 }
 
@@ -73,6 +74,9 @@ impl Peers {
             accepts_descriptors,
             overdraft: 0,
             leaving: false,
+            monitors: false,
+            standing: Standing::default(),
+            peaks: Peaks::default(),
         });
     }
 
@@ -107,6 +111,17 @@ impl Peers {
         self.named
     }
 
+    pub fn nameless(&self) -> usize {
+        self.peers.len() - self.named
+    }
+
+    /// Every peer, the oldest first.
+    pub fn all(&self) -> Vec<PeerId> {
+        let mut all: Vec<_> = self.peers.keys().copied().collect();
+        all.sort_unstable();
+        all
+    }
+
     /// Gives a peer the next unique name.
     pub fn give_name(&mut self, id: PeerId, limits: &Limits) -> Result<Arc<str>, Error> {
         let peer = self.peers.get_mut(&id).filter(|peer| peer.name.is_none()).ok_or(Error::SecondHello)?;
@@ -114,8 +129,10 @@ impl Peers {
         if self.named >= limits.max_completed_connections {
             return Err(Error::TooManyPeers(limits.max_completed_connections));
         }
-        if self.named_by_user.get(&uid).copied().unwrap_or(0) >= limits.max_connections_per_user {
-            return Err(Error::TooManyPeersOfUser(uid, limits.max_connections_per_user));
+        if let Some(user) = uid
+            && self.named_by_user.get(&uid).copied().unwrap_or(0) >= limits.max_connections_per_user
+        {
+            return Err(Error::TooManyPeersOfUser(user, limits.max_connections_per_user));
         }
         let name = Arc::<str>::from(format!(":1.{}", self.names_given));
         self.names_given += 1;

@@ -3,11 +3,12 @@
 //! Each call is listed under its caller and under its callee, so that either's departure costs only its own
 //! calls. A call leaves the lists once, and whoever takes it out owes the caller its one answer.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use crate::error::Error;
 use crate::host::MAX_INLINE_CALLS;
-use crate::{Change, Host, PeerId};
+use crate::{Change, Host, PeerId, Token};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pending {
@@ -27,8 +28,10 @@ struct Tally {
 
 #[derive(Default)]
 pub(crate) struct Replies {
-    by_caller: BTreeSet<Key>,
+    /// With its timer, if it has one.
+    by_caller: BTreeMap<Key, Option<Token>>,
     by_callee: BTreeSet<Key>,
+    by_timer: HashMap<Token, Pending>,
     /// Only callers with a call have an entry.
     tallies: HashMap<PeerId, Tally>,
 }
@@ -37,7 +40,8 @@ impl Replies {
     /// Checks that a call is no duplicate, and within its caller's limit, on either lane.
     pub fn check(&self, call: Pending, limit: usize, host: &dyn Host) -> Result<(), Error> {
         let Pending { caller, callee, serial } = call;
-        if self.by_caller.contains(&(caller, callee, serial)) || host.has_inline_call(caller, callee, serial)
+        if self.by_caller.contains_key(&(caller, callee, serial))
+            || host.has_inline_call(caller, callee, serial)
         {
             return Err(Error::DuplicateSerial);
         }
@@ -49,8 +53,13 @@ impl Replies {
     }
 
     /// Records a call that passed [`check`](Self::check).
-    pub fn insert(&mut self, Pending { caller, callee, serial }: Pending, host: &mut dyn Host) {
-        self.by_caller.insert((caller, callee, serial));
+    pub fn insert(&mut self, call: Pending, timer: Option<(Token, Duration)>, host: &mut dyn Host) {
+        let Pending { caller, callee, serial } = call;
+        if let Some((token, after)) = timer {
+            self.by_timer.insert(token, call);
+            host.set_timer(token, after);
+        }
+        self.by_caller.insert((caller, callee, serial), timer.map(|(token, _)| token));
         self.by_callee.insert((callee, caller, serial));
         let tally = self.tallies.entry(caller).or_default();
         tally.count += 1;
@@ -63,10 +72,16 @@ impl Replies {
         self.remove(call, host) || host.take_inline_call(call.caller, call.callee, call.serial)
     }
 
+    /// Takes out the call whose timer this is.
+    pub fn expire(&mut self, token: Token, host: &mut dyn Host) -> Option<Pending> {
+        self.by_timer.get(&token).copied().filter(|&call| self.remove(call, host))
+    }
+
     /// Forgets a departed peer's own calls, and returns those that others made to it.
     pub fn remove_peer(&mut self, peer: PeerId, host: &mut dyn Host) -> Vec<Pending> {
         let listed = (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX);
-        for (caller, callee, serial) in self.by_caller.extract_if(listed.clone(), |_| true) {
+        for ((caller, callee, serial), timer) in self.by_caller.extract_if(listed.clone(), |_, _| true) {
+            stop_timer(&mut self.by_timer, timer, host);
             self.by_callee.remove(&(callee, caller, serial));
         }
         if self.tallies.remove(&peer).is_some() {
@@ -82,9 +97,8 @@ impl Replies {
     }
 
     fn remove(&mut self, Pending { caller, callee, serial }: Pending, host: &mut dyn Host) -> bool {
-        if !self.by_caller.remove(&(caller, callee, serial)) {
-            return false;
-        }
+        let Some(timer) = self.by_caller.remove(&(caller, callee, serial)) else { return false };
+        stop_timer(&mut self.by_timer, timer, host);
         self.by_callee.remove(&(callee, caller, serial));
         match self.tallies.get_mut(&caller) {
             Some(tally) if tally.count > 1 => {
@@ -97,6 +111,13 @@ impl Replies {
             }
         }
         true
+    }
+}
+
+fn stop_timer(by_timer: &mut HashMap<Token, Pending>, timer: Option<Token>, host: &mut dyn Host) {
+    if let Some(token) = timer {
+        by_timer.remove(&token);
+        host.cancel_timer(token);
     }
 }
 

@@ -7,7 +7,7 @@ use busway_shared::frame::{field, kind};
 
 use super::{introspectable, peer};
 use crate::error::Error;
-use crate::marshal::Writer;
+use crate::marshal::{Value, Writer};
 use crate::message::Message;
 use crate::{Bus, Host, PeerId};
 
@@ -27,7 +27,7 @@ impl Bus {
                 _ => Err(Error::UnknownPeerMethod),
             }
         } else if message.is_call_to(introspectable::INTERFACE.name, "Introspect") {
-            Ok(("s", introspectable::node("")))
+            Ok(("s", Writer::of(Value::Str(&introspectable::node("")))))
         } else if message.is_call() {
             Err(Error::UnaddressedCall {
                 member: message.text(field::MEMBER).unwrap_or_default().into(),
@@ -38,7 +38,7 @@ impl Bus {
             return message.summary.kind != kind::SIGNAL;
         };
         match answer {
-            Ok((signature, body)) => self.send_return(message.asker(from), signature, body, host),
+            Ok((signature, body)) => self.send_return(message.asker(from), signature, body, None, host),
             Err(error) => self.send_error(message.asker(from), &error, host),
         }
         true

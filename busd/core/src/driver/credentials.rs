@@ -1,6 +1,6 @@
 //! The methods of `org.freedesktop.DBus` that say who owns a name.
 
-use super::{Call, NAME};
+use super::{Call, NAME, Sequel};
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
 use crate::{Bus, Credentials};
@@ -15,7 +15,9 @@ fn look_up<'a>(bus: &'a Bus, name: &str, wanted: &'static str) -> Result<&'a Cre
 }
 
 pub(super) fn user(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
-    Ok(Writer::of(Value::U32(look_up(bus, call.arguments.string(), "UID")?.uid)))
+    let name = call.arguments.string();
+    let uid = look_up(bus, name, "UID")?.uid.ok_or_else(|| Error::NoUserId(name.into()))?;
+    Ok(Writer::of(Value::U32(uid)))
 }
 
 pub(super) fn process(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
@@ -39,7 +41,17 @@ pub(super) fn selinux_context(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writ
 }
 
 pub(super) fn all(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
-    let credentials = look_up(bus, call.arguments.string(), "credentials")?;
+    let name = call.arguments.string();
+    let credentials = look_up(bus, name, "credentials")?;
+    // An answer is sent even to a full queue, where descriptors must not pile up.
+    let wanted = credentials.pid.is_some()
+        && bus.peers.get(call.from).is_some_and(|caller| caller.accepts_descriptors)
+        && call.host.backlog(call.from).check_room(&bus.settings.limits).is_ok();
+    let descriptor = wanted.then(|| call.host.process_descriptor(bus.names.owner(name))).flatten();
+    let process = descriptor.map(|descriptor| {
+        call.sequel = Sequel::AnswerWith(descriptor);
+        Value::Descriptor(0)
+    });
     // The specification wants the groups sorted, and the label with exactly one NUL.
     let groups = credentials.groups.clone().map(|mut groups| {
         groups.sort_unstable();
@@ -50,8 +62,9 @@ pub(super) fn all(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         .map(|label| label.iter().copied().take_while(|&byte| byte != 0).chain([0]).collect());
     Ok(Writer::dictionary([
         ("ProcessID", credentials.pid.map(Value::U32)),
-        ("UnixUserID", Some(Value::U32(credentials.uid))),
+        ("UnixUserID", credentials.uid.map(Value::U32)),
         ("UnixGroupIDs", groups.as_deref().map(Value::U32s)),
         ("LinuxSecurityLabel", label.as_deref().map(Value::Bytes)),
+        ("ProcessFD", process),
     ]))
 }

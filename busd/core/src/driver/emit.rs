@@ -1,60 +1,85 @@
 //! The messages that the driver sends.
 //!
-//! A full queue drops them, as it drops everybody's, with one exception: an answer that a caller waits for is
-//! always sent. Such answers are counted as the peer's overdraft, which the bus bounds.
+//! Receive rules and monitors apply to them as to everybody's. A full queue drops them too, with one exception:
+//! an answer that a caller waits for is always sent. Such answers are counted as the peer's overdraft, which
+//! the bus bounds.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use busway_shared::frame::{field, flag, kind};
+use bytes::Bytes;
 
-use super::{NAME, PATH};
+use super::{NAME, NAMELESS, PATH};
+use crate::access::Target;
 use crate::error::Error;
 use crate::marshal::{Value, Writer, wire_len};
-use crate::message::{Asker, Message};
-use crate::{Bus, DRIVER_SENDER, Host, Outgoing, PeerId};
+use crate::message::{Asker, Header, Message};
+use crate::route::Letter;
+use crate::{Bus, Host, Outgoing, PeerId};
 
-/// dbus-daemon's DESTINATION for a peer that has not said Hello.
-const NAMELESS: &str = ":not.active.yet";
+fn signal<'a>(member: &'a str, destination: Option<&'a str>) -> Header<'a> {
+    let (path, interface, member) = (Some(PATH), Some(NAME), Some(member));
+    Header { kind: kind::SIGNAL, path, interface, member, destination, ..Header::default() }
+}
 
-type Field<'a> = Option<(u8, Value<'a>)>;
+fn answer<'a>(serial: u32, error: Option<&'a str>, destination: Option<&'a str>) -> Header<'a> {
+    let kind = if error.is_some() { kind::ERROR } else { kind::RETURN };
+    Header { kind, error, destination, reply_serial: Some(serial), ..Header::default() }
+}
+
+fn explanation(error: &Error) -> Writer {
+    Writer::of(Value::Str(&error.to_string()))
+}
 
 impl Bus {
-    pub(super) fn send_return(&mut self, to: Asker, signature: &str, body: Writer, host: &mut dyn Host) {
-        self.send_answer(to, None, signature, body, host);
+    pub(crate) fn send_return(
+        &mut self,
+        to: Asker,
+        signature: &str,
+        body: Writer,
+        descriptor: Option<OwnedFd>,
+        host: &mut dyn Host,
+    ) {
+        self.send_answer(to, None, signature, body, descriptor, host);
     }
 
     pub(crate) fn send_error(&mut self, to: Asker, error: &Error, host: &mut dyn Host) {
-        self.send_answer(to, Some(error.name()), "s", Writer::of(Value::Str(&error.to_string())), host);
+        self.send_answer(to, Some(error.name()), "s", explanation(error), None, host);
     }
 
     /// Sends NameLost or NameAcquired.
     pub(super) fn send_signal(&mut self, to: PeerId, member: &str, name: &str, host: &mut dyn Host) {
         let destination = self.peers.name(to).cloned();
-        let body = Writer::of(Value::Str(name));
-        let header = self.signal_header(destination.as_deref(), member, "s", &body);
-        self.deliver(
-            to,
-            &Outgoing { header: header.finish(), body: body.finish(), descriptors: None },
-            false,
-            host,
-        );
+        let header = signal(member, destination.as_deref());
+        let message = self.compose(&header, Some(NAME), "s", Writer::of(Value::Str(name)));
+        self.deliver(to, &header, &message, false, host);
     }
 
-    /// Takes the name, its old owner and its new owner.
-    pub(super) fn broadcast_owner_changed(&mut self, arguments: [&str; 3], host: &mut dyn Host) {
+    pub(crate) fn broadcast_signal(&mut self, member: &str, arguments: &[&str], host: &mut dyn Host) {
         let mut body = Writer::default();
         arguments.iter().for_each(|argument| body.string(argument));
-        let mut whole = self.signal_header(None, "NameOwnerChanged", "sss", &body);
-        let header_len = whole.len();
-        whole.raw(&body.finish());
-        let mut whole = whole.finish();
+        let message = self.compose(&signal(member, None), Some(NAME), &"s".repeat(arguments.len()), body);
+        let sent = self.with_letter(&message, |bus, letter| {
+            bus.capture(letter, None, host);
+            bus.broadcast(letter, host)
+        });
+        debug_assert!(sent.flatten().is_ok(), "the driver made an invalid signal");
+    }
 
-        // The index and the matcher work from a summary, which only validation gives.
-        let summarised = Message::validate(&whole, &mut self.validator);
-        debug_assert!(summarised.is_ok(), "the driver made an invalid signal");
-        let subscribers =
-            summarised.map(|signal| self.matches.subscribers(DRIVER_SENDER, &signal)).unwrap_or_default();
-        let signal = Outgoing { header: whole.split_to(header_len), body: whole, descriptors: None };
-        for subscriber in subscribers {
-            self.deliver(subscriber, &signal, false, host);
+    /// Shows the monitors an error that the sender of the failed message, a peer or the driver, does not get.
+    pub(crate) fn capture_error(
+        &mut self,
+        sender: Option<PeerId>,
+        serial: u32,
+        error: &Error,
+        host: &mut dyn Host,
+    ) {
+        if !self.watchers.monitors.is_empty() {
+            let name = sender.and_then(|peer| self.peers.name(peer)).cloned();
+            let header = answer(serial, Some(error.name()), Some(name.as_deref().unwrap_or(NAME)));
+            let message = self.compose(&header, Some(NAME), "s", explanation(error));
+            self.capture_own(&message, sender, host);
         }
     }
 
@@ -64,66 +89,103 @@ impl Bus {
         error: Option<&str>,
         signature: &str,
         body: Writer,
+        descriptor: Option<OwnedFd>,
         host: &mut dyn Host,
     ) {
-        let destination = self.peers.name(to.peer).cloned();
-        let fields = [
-            to.addressed
-                .then_some((field::DESTINATION, Value::Str(destination.as_deref().unwrap_or(NAMELESS)))),
-            error.map(|name| (field::ERROR_NAME, Value::Str(name))),
-            Some((field::REPLY_SERIAL, Value::U32(to.serial))),
-            (!signature.is_empty()).then_some((field::SIGNATURE, Value::Signature(signature))),
-            to.addressed.then_some((field::SENDER, Value::Str(NAME))),
-        ];
-        let header = self.header(if error.is_some() { kind::ERROR } else { kind::RETURN }, &fields, &body);
-        let answer = Outgoing { header: header.finish(), body: body.finish(), descriptors: None };
-        self.deliver(to.peer, &answer, to.waits, host);
+        let name = self.peers.name(to.peer).cloned();
+        let destination = to.addressed.then_some(name.as_deref().unwrap_or(NAMELESS));
+        let header =
+            Header { descriptors: descriptor.is_some().into(), ..answer(to.serial, error, destination) };
+        let mut message = self.compose(&header, to.addressed.then_some(NAME), signature, body);
+        message.descriptors = descriptor.map(|descriptor| Arc::from([descriptor]));
+        self.deliver(to.peer, &header, &message, to.waits, host);
     }
 
-    fn signal_header(
+    pub(super) fn compose(
         &mut self,
-        destination: Option<&str>,
-        member: &str,
+        header: &Header<'_>,
+        sender: Option<&str>,
         signature: &str,
-        body: &Writer,
-    ) -> Writer {
+        body: Writer,
+    ) -> Outgoing {
         let fields = [
-            Some((field::PATH, Value::Path(PATH))),
-            Some((field::INTERFACE, Value::Str(NAME))),
-            Some((field::MEMBER, Value::Str(member))),
-            destination.map(|name| (field::DESTINATION, Value::Str(name))),
-            Some((field::SIGNATURE, Value::Signature(signature))),
-            Some((field::SENDER, Value::Str(NAME))),
+            (field::PATH, header.path.map(Value::Path)),
+            (field::INTERFACE, header.interface.map(Value::Str)),
+            (field::MEMBER, header.member.map(Value::Str)),
+            (field::DESTINATION, header.destination.map(Value::Str)),
+            (field::ERROR_NAME, header.error.map(Value::Str)),
+            (field::REPLY_SERIAL, header.reply_serial.map(Value::U32)),
+            (field::SIGNATURE, (!signature.is_empty()).then_some(Value::Signature(signature))),
+            (field::UNIX_FDS, (header.descriptors > 0).then_some(Value::U32(header.descriptors))),
+            (field::SENDER, sender.map(Value::Str)),
         ];
-        self.header(kind::SIGNAL, &fields, body)
-    }
-
-    fn header(&mut self, kind: u8, fields: &[Field<'_>], body: &Writer) -> Writer {
         self.driver_serial = self.driver_serial.checked_add(1).unwrap_or(1);
-        let mut header = Writer::default();
-        header.raw(&[b'l', kind, flag::NO_REPLY_EXPECTED, 1]);
-        header.u32(wire_len(body.len()));
-        header.u32(self.driver_serial);
-        header.array(8, fields.iter().flatten(), |header, &(code, value)| {
-            header.raw(&[code]);
-            header.variant(value);
+        let mut head = Writer::default();
+        head.raw(&[b'l', header.kind, flag::NO_REPLY_EXPECTED, 1]);
+        head.u32(wire_len(body.len()));
+        head.u32(self.driver_serial);
+        head.array(8, fields.into_iter().filter_map(|(code, value)| Some((code, value?))), |head, field| {
+            head.raw(&[field.0]);
+            head.variant(field.1);
         });
-        header.align(8);
-        header
+        head.align(8);
+        Outgoing { header: head.finish(), body: body.finish(), descriptors: None }
     }
 
-    fn deliver(&mut self, to: PeerId, message: &Outgoing, awaited: bool, host: &mut dyn Host) {
-        let Some(peer) = self.peers.get_mut(to).filter(|peer| !peer.leaving) else { return };
-        if let Err(full) = peer.check_room(host.backlog(to), &self.settings.limits) {
-            if !awaited {
-                return host.refused(
-                    to,
-                    None,
-                    &format_args!("A message from the bus to it was dropped. {full}"),
-                );
-            }
-            peer.overdraft = peer.overdraft.saturating_add(message.header.len() + message.body.len());
+    /// Lends the driver's own message to what routes clients' messages. Matching works from a summary, which
+    /// only validation gives.
+    pub(super) fn with_letter<T>(
+        &mut self,
+        message: &Outgoing,
+        route: impl FnOnce(&mut Self, &Letter<'_>) -> T,
+    ) -> Result<T, Error> {
+        let (whole, descriptors) =
+            (Bytes::from([&*message.header, &*message.body].concat()), message.descriptors.clone());
+        let message = &Message::validate(&whole, &mut self.validator).map_err(|_| Error::MessageTooLong)?;
+        Ok(route(self, &Letter { from: None, sender: NAME, message, descriptors }))
+    }
+
+    fn capture_own(&mut self, message: &Outgoing, to: Option<PeerId>, host: &mut dyn Host) {
+        if !self.watchers.monitors.is_empty() {
+            let captured = self.with_letter(message, |bus, letter| bus.capture(letter, to, host));
+            debug_assert!(captured.is_ok(), "the driver made an invalid message");
         }
-        host.send(to, message);
+    }
+
+    /// Sends the message that was composed last.
+    fn deliver(
+        &mut self,
+        to: PeerId,
+        header: &Header<'_>,
+        message: &Outgoing,
+        awaited: bool,
+        host: &mut dyn Host,
+    ) {
+        let serial = self.driver_serial;
+        // An answer without a DESTINATION comes from the connection's other end, and never passes the bus.
+        let on_bus = header.destination.is_some();
+        let Some(peer) = self.peers.get(to).filter(|peer| !peer.monitors) else { return };
+        let leaving = peer.leaving;
+        if on_bus {
+            self.capture_own(message, Some(to), host);
+        }
+        if leaving {
+            return;
+        }
+        let target = Target::Addressee { peer: to, requested: header.reply_serial.is_some() };
+        let allowed = if on_bus { self.check_passage(None, target, header, host) } else { Ok(()) };
+        let outcome = allowed.and_then(|()| match self.peers.get_mut(to).filter(|_| awaited) {
+            Some(peer) => {
+                if peer.check_room(host.backlog(to), &self.settings.limits).is_err() {
+                    peer.overdraft = peer.overdraft.saturating_add(message.header.len() + message.body.len());
+                }
+                host.send(to, message);
+                Ok(())
+            }
+            None => self.offer(None, to, message, host),
+        });
+        if let Err(error) = outcome {
+            self.capture_error(None, serial, &error, host);
+        }
     }
 }

@@ -2,16 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Call, Interface, PATH, interfaces_at, method};
-use crate::Bus;
-use crate::error::Error;
+use super::{Interface, PATH, interfaces_at, method};
 use crate::marshal::{Value, Writer};
 
 pub(super) const INTERFACE: Interface = Interface {
     name: "org.freedesktop.DBus.Introspectable",
     any_path: true,
     optional: false,
-    methods: &[method("Introspect", &[], "s", introspect)],
+    methods: &[method("Introspect", &[], "s", |_, call| Ok(Writer::of(Value::Str(&describe(call.path)))))],
     signals: &[],
     properties: &[],
 };
@@ -22,20 +20,24 @@ const DOCTYPE: &str = r#"<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object
 const CONSTANT: &str =
     r#"<annotation name="org.freedesktop.DBus.Property.EmitsChangedSignal" value="const"/>"#;
 
-fn introspect(_: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
-    let mut content: String = interfaces_at(call.path).map(Interface::to_string).collect();
+/// The introspection XML of the driver's object, `/org/freedesktop/DBus`.
+pub fn introspect() -> String {
+    describe(PATH)
+}
+
+fn describe(path: &str) -> String {
+    let mut content: String = interfaces_at(path).map(Interface::to_string).collect();
     // The objects above the driver's own lead to it.
-    if let Some(child) =
-        PATH.strip_prefix(call.path.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'))
+    if let Some(child) = PATH.strip_prefix(path.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'))
     {
         content += &format!("  <node name=\"{child}\"/>\n");
     }
-    Ok(node(&content))
+    node(&content)
 }
 
-/// The body of a reply to Introspect.
-pub(super) fn node(content: &str) -> Writer {
-    Writer::of(Value::Str(&format!("{DOCTYPE}\n<node>\n{content}</node>\n")))
+/// A whole document.
+pub(super) fn node(content: &str) -> String {
+    format!("{DOCTYPE}\n<node>\n{content}</node>\n")
 }
 
 impl Display for Interface {

@@ -1,18 +1,21 @@
 //! The methods and signals of `org.freedesktop.DBus` that concern names.
 //!
-//! Every change of owner goes through [`Bus::announce`], which keeps the match rules and the host in step.
+//! Every change of owner goes through [`Bus::announce`], which keeps the match rules, the host and the
+//! messages that wait for the name in step.
 
 use busway_shared::validate::Syntax;
 
-use super::{Call, NAME};
+use super::{Call, NAME, Sequel};
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
-use crate::name::{Flags, Transfer};
+use crate::name::{Flags, Released, Transfer};
 use crate::{Bus, Change, Host, PeerId};
 
 pub(super) fn hello(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let name = bus.peers.give_name(call.from, &bus.settings.limits)?;
     call.host.publish(Change::Named { peer: call.from, name: &name });
+    bus.classify(call.from, true, call.host);
+    call.sequel = Sequel::Welcome;
     Ok(Writer::of(Value::Str(&name)))
 }
 
@@ -24,10 +27,14 @@ pub(super) fn request(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Erro
         _ if !Syntax::BusName.accepts(name.as_bytes()) => return Err(Error::RequestInvalid(name.into())),
         _ if name.starts_with(':') => return Err(Error::RequestUnique(name.into())),
         NAME => return Err(Error::RequestDriver(caller())),
-        _ if bus.names.count(call.from) >= limit => return Err(Error::TooManyNames(caller(), limit)),
-        _ => {}
+        _ => bus.check_own(call.from, name, call.host)?,
+    }
+    if bus.names.count(call.from) >= limit {
+        return Err(Error::TooManyNames(caller(), limit));
     }
     let (answer, transfer) = bus.names.request(name, call.from, flags);
+    bus.raise_peaks(call.from);
+    bus.claim_changed(call.from, name, call.host);
     bus.announce(name, transfer, call.host);
     Ok(Writer::of(Value::U32(answer as u32)))
 }
@@ -40,9 +47,7 @@ pub(super) fn release(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Erro
         NAME => return Err(Error::ReleaseDriver),
         _ => {}
     }
-    let (answer, transfer) = bus.names.release(name, call.from);
-    bus.announce(name, transfer, call.host);
-    Ok(Writer::of(Value::U32(answer as u32)))
+    Ok(Writer::of(Value::U32(bus.release_name(call.from, name, call.host) as u32)))
 }
 
 pub(super) fn has_owner(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
@@ -79,15 +84,17 @@ impl Bus {
     pub(super) fn own_unique_name(&mut self, peer: PeerId, host: &mut dyn Host) {
         let Some(name) = self.peers.name(peer).cloned() else { return };
         let (_, transfer) = self.names.request(&name, peer, Flags::default());
+        self.raise_peaks(peer);
         self.announce(&name, transfer, host);
     }
 
-    /// Takes all its names from a peer that is leaving.
-    pub(crate) fn release_names(&mut self, peer: PeerId, host: &mut dyn Host) {
-        for name in self.names.claimed_by(peer) {
-            let (_, transfer) = self.names.release(&name, peer);
-            self.announce(&name, transfer, host);
+    pub(crate) fn release_name(&mut self, peer: PeerId, name: &str, host: &mut dyn Host) -> Released {
+        let (answer, transfer) = self.names.release(name, peer);
+        if transfer.is_none() {
+            self.claim_changed(peer, name, host);
         }
+        self.announce(name, transfer, host);
+        answer
     }
 
     fn announce(&mut self, name: &str, transfer: Option<Transfer>, host: &mut dyn Host) {
@@ -97,14 +104,17 @@ impl Bus {
 
         let [old, new] = [transfer.old, transfer.new].map(|peer| self.peers.name(peer?).cloned());
         if let Some(peer) = transfer.old {
+            self.claim_changed(peer, name, host);
             self.send_signal(peer, "NameLost", name, host);
         }
-        self.broadcast_owner_changed(
-            [name, old.as_deref().unwrap_or(""), new.as_deref().unwrap_or("")],
+        self.broadcast_signal(
+            "NameOwnerChanged",
+            &[name, old.as_deref().unwrap_or(""), new.as_deref().unwrap_or("")],
             host,
         );
         if let Some(peer) = transfer.new {
             self.send_signal(peer, "NameAcquired", name, host);
+            self.name_taken(name, peer, host);
         }
     }
 }

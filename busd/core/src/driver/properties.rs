@@ -18,16 +18,17 @@ pub(super) const INTERFACE: Interface = Interface {
     properties: &[],
 };
 
-fn get(_: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+fn get(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let property = read_property(read_interface(call)?, call)?;
     let mut body = Writer::default();
-    body.variant(Value::Strs(&(property.value)()));
+    body.variant(Value::Strs(&(property.value)(&bus.settings)));
     Ok(body)
 }
 
-fn get_all(_: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+fn get_all(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let properties = read_interface(call)?.properties;
-    let values: Vec<_> = properties.iter().map(|property| (property.name, (property.value)())).collect();
+    let values: Vec<_> =
+        properties.iter().map(|property| (property.name, (property.value)(&bus.settings))).collect();
     Ok(Writer::dictionary(values.iter().map(|(name, value)| (*name, Some(Value::Strs(value))))))
 }
 

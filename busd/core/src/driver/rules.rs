@@ -12,15 +12,23 @@ pub(super) fn add(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         return Err(Error::TooManyRules(bus.unique_name(call.from).unwrap_or_default().into(), limit));
     }
     let rule = Rule::parse(call.arguments.string(), bus.settings.hash_seed)?;
-    if rule.eavesdrop && !bus.is_privileged(call.from) {
-        return Err(Error::Unprivileged("AddMatch"));
+    let eavesdrops = rule.eavesdrop;
+    if eavesdrops {
+        bus.check_privileged(call.from, "AddMatch", call.host)?;
     }
     bus.matches.add(call.from, rule, &bus.names, call.host);
+    bus.raise_peaks(call.from);
+    if eavesdrops {
+        bus.count_watchers(Some(call.from), call.host);
+    }
     Ok(Writer::default())
 }
 
 pub(super) fn remove(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let rule = Rule::parse(call.arguments.string(), bus.settings.hash_seed)?;
     bus.matches.remove(call.from, &rule, call.host)?;
+    if rule.eavesdrop {
+        bus.count_watchers(None, call.host);
+    }
     Ok(Writer::default())
 }

@@ -23,6 +23,7 @@ fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         ("Cause", cause.as_deref().map(Value::Str)),
         ("KernelMessages", Some(Value::U64(status.kernel_messages))),
         ("DaemonMessages", Some(Value::U64(status.daemon_messages))),
+        ("RelayedMessages", Some(Value::U64(bus.relayed))),
         ("Declines", Some(Value::Counts(&status.declines))),
         ("Peers", Some(Value::U32(bus.peers.named().try_into().unwrap_or(u32::MAX)))),
         ("InlinePeers", Some(Value::U32(status.inline_peers))),

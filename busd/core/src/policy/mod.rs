@@ -3,6 +3,9 @@
 //! These types are plain data, with users and groups as numbers. Of the rules that apply to a peer and match,
 //! the last one decides, and what no rule allows is denied. In every text, `None` stands for the wildcard.
 
+pub(crate) mod judge;
+pub(crate) mod rules;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 //!
 //! Texts that differ only in their quoting or in the order of their keys give equal rules.
 
+mod text;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -45,7 +46,7 @@ pub(crate) enum Malformed {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
-    kind: Option<u8>,
+    pub kind: Option<u8>,
     pub eavesdrop: bool,
     pub sender: Option<Arc<str>>,
     pub destination: Option<Arc<str>>,
@@ -146,14 +147,21 @@ fn set_once<T>(slot: &mut Option<T>, key: &str, value: Result<T, Malformed>) -> 
     Ok(())
 }
 
-fn parse_kind(value: &str) -> Result<u8, Malformed> {
-    match value {
-        "method_call" => Ok(kind::CALL),
-        "method_return" => Ok(kind::RETURN),
-        "error" => Ok(kind::ERROR),
-        "signal" => Ok(kind::SIGNAL),
-        _ => Err(Malformed::Type(value.into())),
+/// What rules and complaints call a message type.
+pub(crate) fn kind_name(kind: u8) -> &'static str {
+    match kind {
+        kind::CALL => "method_call",
+        kind::RETURN => "method_return",
+        kind::ERROR => "error",
+        kind::SIGNAL => "signal",
+        _ => "invalid",
     }
+}
+
+fn parse_kind(value: &str) -> Result<u8, Malformed> {
+    (kind::CALL..=kind::SIGNAL)
+        .find(|&kind| kind_name(kind) == value)
+        .ok_or_else(|| Malformed::Type(value.into()))
 }
 
 fn parse_argument<'a>(key: &str, value: &'a str) -> Result<(u8, Condition<'a>), Malformed> {
