@@ -90,6 +90,7 @@ fn forward(
         lane
     } else {
         Decline::Unusual.unless(summary.kind == kind::SIGNAL)?;
+        Decline::Unusual.unless(summary.hash(field::INTERFACE) != control.peer_interface.load())?;
         let Some(lane) = resolve::subscriber(write, summary, identity, control, search, matcher)? else {
             ticket.drop_signal(sender, &control.generation)?;
             write.pop(len as u32);

@@ -10,10 +10,12 @@ mod tables;
 mod watchers;
 
 pub use quota::Quota;
+pub use settle::Settled;
 
 use crate::sys;
 use busway_core::{PeerId, Status};
 use busway_loader::{Kernel, Probed};
+use busway_shared::index;
 use busway_shared::lane::maps::Identity;
 use busway_shared::lane::{Atomic, Cell, Decline, LaneId, SLOTS};
 use permits::Permits;
@@ -57,6 +59,7 @@ pub struct Lanes {
 impl Lanes {
     pub fn new(kernel: Kernel, quota: Quota, hash_seed: u64) -> Self {
         kernel.control().seed.store(hash_seed);
+        kernel.control().peer_interface.store(index::hash(hash_seed, b"org.freedesktop.DBus.Peer"));
         Self {
             kernel,
             tables: Tables::default(),
@@ -149,12 +152,14 @@ impl Lanes {
     }
 
     /// Frees the reply slots that wait for a closed peer, and returns each one's caller and serial.
-    pub fn take_owed(&self, lane: LaneId) -> Vec<(PeerId, u32)> {
+    ///
+    /// Until the peer is `evicted`, a call to it that is in flight may yet fail and come to the daemon, which would
+    /// answer it again. Such a caller's slots stay.
+    pub fn take_owed(&self, lane: LaneId, evicted: bool) -> Vec<(PeerId, u32)> {
         let (callee, mut owed) = (self.cell(lane), Vec::new());
         for (caller, tenant) in self.tenants().take_while(|_| callee.owes_replies()) {
             let caller = self.cell(caller);
-            // A call in doubt may yet fail and come to the daemon, which would answer it again.
-            if caller.flight().is_some_and(|flight| flight.recipient() == lane) {
+            if !evicted && caller.flight().is_some_and(|flight| flight.recipient() == lane) {
                 continue;
             }
             let serials = caller.pending().map(|(serial, _)| serial);

@@ -42,6 +42,8 @@ pub struct Offsets {
 pub struct Control {
     pub generation: Generation,
     pub seed: Word,
+    /// The hash of `org.freedesktop.DBus.Peer`. The bus itself answers what has this interface and no destination.
+    pub peer_interface: Word,
     /// The longest message that the bus accepts.
     pub max_message: Word,
     /// How many monitors and eavesdroppers there are.

@@ -5,32 +5,53 @@
 //! with no system call inside the sender's socket.
 
 use super::Lanes;
+use crate::connection::hang_up;
 use busway_core::PeerId;
 use busway_loader::Probed;
 use busway_shared::lane::LaneId;
 
+/// Whether a sender's flight is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settled {
+    Yes,
+    /// Its system call may still be running.
+    InDoubt,
+    /// The kernel had no memory to tell, which is no fault of the sender's.
+    Unknown,
+}
+
 impl Lanes {
-    /// Undoes this sender's flight if it has failed. Returns false if it may still be under way.
-    pub fn settle(&self, lane: LaneId) -> bool {
+    /// Undoes this sender's flight if it has failed.
+    pub fn settle(&self, lane: LaneId) -> Settled {
         let sender = self.cell(lane);
-        let Some(flight) = sender.flight() else { return true };
-        let quiet = matches!(self.kernel.probe(lane), Probed::Present { quiet: true, .. });
+        let Some(flight) = sender.flight() else { return Settled::Yes };
+        let probed = self.kernel.probe(lane);
         if sender.flight() != Some(flight) {
-            return true;
+            return Settled::Yes;
         }
-        if quiet {
-            flight.abort((lane, sender), self.cell(flight.recipient()));
+        match probed {
+            Probed::Present { quiet: true, .. } => {
+                flight.abort((lane, sender), self.cell(flight.recipient()));
+                Settled::Yes
+            }
+            Probed::Present { quiet: false, .. } => Settled::InDoubt,
+            Probed::Absent => {
+                // The bus holds the socket open, so its client has made it a listener. This ends that, and the
+                // next probe can see it.
+                self.socket(lane).into_iter().for_each(hang_up);
+                Settled::InDoubt
+            }
+            Probed::Unknown => Settled::Unknown,
         }
-        quiet
     }
 
     /// Deals with marks on a held peer that have outlasted the deadline. Returns the senders that lose the lane
     /// for it.
     pub fn overrule_marks(&mut self, lane: LaneId) -> Vec<PeerId> {
         let aims_here = |sender| self.cell(sender).flight().is_some_and(|flight| flight.recipient() == lane);
-        let stalled = self
-            .tenants()
-            .filter(|&(sender, tenant)| aims_here(sender) && !self.settle(sender) && !tenant.barred);
+        let stalled = self.tenants().filter(|&(sender, tenant)| {
+            aims_here(sender) && self.settle(sender) == Settled::InDoubt && !tenant.barred
+        });
         let stalled: Vec<_> = stalled.map(|(sender, tenant)| (sender, tenant.peer)).collect();
         for &(sender, _) in &stalled {
             self.bar(sender);
