@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use busway_loader::Kernel;
 use std::time::Duration;
 
-/// The longest that a boot waits for the programs.
+/// The longest that a boot waits for the programs. Clients of an inherited inline socket wait longer.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Whoever requires them has no use for a bus without, and may be running an emulated machine.
 const REQUIRED_PATIENCE: Duration = Duration::from_secs(300);

@@ -33,12 +33,14 @@ pub fn give_way(why: &dyn Display) -> Error {
         let Some(mark) = mark(&program).filter(|mark| !tried.split(' ').any(|one| one == mark)) else {
             continue;
         };
-        tracing::warn!("{why}; executing {program:?} instead");
+        tracing::warn!("{why}; busd cannot mediate, so it executes {program:?} instead");
         let arguments = options::without_our_own(env::args_os().skip(1));
         let error = Command::new(&program).args(arguments).env(TRIED, format!("{tried} {mark}")).exec();
         tracing::warn!("cannot execute {program:?}: {error}");
     }
-    anyhow!("{why}; install dbus-daemon, or pass --without-mediation to run the bus unconfined")
+    anyhow!(
+        "{why}; busd cannot mediate: install dbus-daemon, or pass --without-mediation to run the bus unconfined"
+    )
 }
 
 /// Identifies a file, for this process only: the variable outlives the hand-over, and reaches other buses.
