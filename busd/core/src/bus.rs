@@ -167,8 +167,8 @@ impl Bus {
         }
     }
 
-    /// Sends NoReply for a call that the kernel carried and whose callee left. The host has freed its reply
-    /// slot. Does nothing if the caller is gone too.
+    /// Sends NoReply for a call that the kernel carried and whose callee left or became a monitor. The host
+    /// has freed its reply slot. Does nothing if the caller is gone too.
     pub fn fail_call(&mut self, caller: PeerId, serial: u32, host: &mut impl Host) {
         // No call has the serial 0, and a reply to it would be invalid.
         if serial != 0 {

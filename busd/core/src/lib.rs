@@ -2,8 +2,8 @@
 //!
 //! The program around a [`Bus`] tells it of connections, whole messages and disconnections. The bus answers
 //! through that program's [`Host`]: messages to send, changes for the kernel's router to mirror, and
-//! requests for whatever takes time: a timer, a service's start, a fresh configuration. Where the
-//! D-Bus specification is silent, it behaves as dbus-daemon 1.14 does.
+//! requests for whatever takes time: a timer, a service's start, a fresh configuration. Where the D-Bus
+//! specification is silent, it behaves as dbus-daemon 1.14 does.
 
 #![forbid(unsafe_code)]
 

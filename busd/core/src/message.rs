@@ -83,6 +83,10 @@ impl<'a> Message<'a> {
         (kind::CALL..=kind::SIGNAL).contains(&self.summary.kind).then_some(()).ok_or(Error::UnknownType)
     }
 
+    pub fn is_reply(&self) -> bool {
+        matches!(self.summary.kind, kind::RETURN | kind::ERROR)
+    }
+
     pub fn is_call(&self) -> bool {
         self.summary.kind == kind::CALL
     }

@@ -74,8 +74,10 @@ impl Bus {
         host: &mut dyn Host,
     ) -> Result<(), Error> {
         letter.message.check_kind()?;
-        // The field makes a reply, whatever the type: libdbus would take even a signal for one.
+        // A call or signal with the field answers nothing. To the policy it is a reply that nobody asked for,
+        // since libdbus would take it for one.
         let answered = (letter.from.zip(letter.message.reply_serial()))
+            .filter(|_| letter.message.is_reply())
             .map(|(callee, serial)| Pending { caller: to, callee, serial })
             .filter(|&call| self.replies.take(call, host));
         let outcome = self.forward(letter, to, answered.is_some(), host);

@@ -1,10 +1,13 @@
 //! Calls and replies: every caller gets one answer.
 
+use std::time::Duration;
+
 use busway_core::{Backlog, Violation};
 use busway_shared::frame::{field, flag};
 
 use crate::codec::{Arg, Draft};
 use crate::fake::{NOTHING, World, descriptors, user};
+use crate::policy::session;
 
 #[test]
 fn only_the_callee_may_reply_and_only_once() {
@@ -33,8 +36,8 @@ fn a_signal_cannot_pass_for_a_reply() {
 }
 
 #[test]
-fn unrequested_replies_are_delivered_where_the_settings_allow_them() {
-    let mut world = World::with(|it| it.unrequested_replies = true);
+fn unrequested_replies_are_delivered_where_the_policy_allows_them() {
+    let mut world = World::with(|it| it.policy = session());
     let [a, b] = world.join();
     assert_eq!(world.ask(b, Draft::reply(":1.0", 7)), NOTHING);
     assert_eq!(world.heard(a), ["return()"]);
@@ -54,6 +57,27 @@ fn a_callee_that_leaves_fails_only_the_calls_that_wait_for_it() {
     let [error] = &world.read(a)[..] else { panic!("one error is due") };
     assert_eq!((error.gist().as_str(), error.field(field::REPLY_SERIAL)), ("NoReply", Some("5")));
     assert_eq!(world.host.pending, [(a, (1, 5))].into());
+}
+
+#[test]
+fn a_call_times_out_once_and_its_timer_ends_with_it() {
+    let mut world = World::with(|it| it.limits.reply_timeout = Some(Duration::from_secs(3)));
+    let [a, b] = world.join();
+    world.send(a, Draft::call(":1.1", 1));
+    world.send(a, Draft::call(":1.1", 2));
+    let timers = world.host.timers.clone();
+    assert!(world.host.calls.1 && timers.values().eq(&[Duration::from_secs(3); 2]));
+    world.send(b, Draft::reply(":1.0", 1));
+    assert_eq!(world.host.timers.len(), 1);
+    for &token in timers.keys().chain(timers.keys()) {
+        world.bus.timer_expired(token, &mut world.host);
+    }
+    assert_eq!(world.ask(b, Draft::reply(":1.0", 2)), ["Work()", "Work()", "AccessDenied"]);
+    assert_eq!(world.heard(a), ["return()", "NoReply"]);
+
+    world.send(a, Draft::call(":1.1", 3));
+    world.leave(a);
+    assert!(world.host.timers.is_empty());
 }
 
 #[test]

@@ -13,8 +13,8 @@ pub enum Arg {
     U(u32),
     /// `ay`, as this many zeroes.
     Zeroes(usize),
-    /// An empty `a{ss}`.
-    NoPairs,
+    Strings(Vec<&'static str>),
+    Pairs(Vec<(String, String)>),
     Variant(Box<Arg>),
 }
 
@@ -30,7 +30,8 @@ impl Arg {
             Self::G(_) => "g",
             Self::U(_) => "u",
             Self::Zeroes(_) => "ay",
-            Self::NoPairs => "a{ss}",
+            Self::Strings(_) => "as",
+            Self::Pairs(_) => "a{ss}",
             Self::Variant(_) => "v",
         }
     }
@@ -52,6 +53,17 @@ impl Encoder {
         self.bytes.extend(if self.big_endian { number.to_be_bytes() } else { number.to_le_bytes() });
     }
 
+    fn array<T>(&mut self, alignment: usize, elements: &[T], write: impl Fn(&mut Self, &T)) {
+        let mut inner = Self { bytes: Vec::new(), big_endian: self.big_endian };
+        for element in elements {
+            inner.align(alignment);
+            write(&mut inner, element);
+        }
+        self.number(inner.bytes.len());
+        self.align(alignment);
+        self.bytes.append(&mut inner.bytes);
+    }
+
     fn value(&mut self, value: &Arg) {
         match value {
             Arg::S(text) | Arg::O(text) => {
@@ -68,10 +80,11 @@ impl Encoder {
                 self.number(*len);
                 self.bytes.extend_from_slice(&vec![0; *len]);
             }
-            Arg::NoPairs => {
-                self.number(0);
-                self.align(8);
-            }
+            Arg::Strings(texts) => self.array(4, texts, |encoder, text| encoder.value(&s(text))),
+            Arg::Pairs(pairs) => self.array(8, pairs, |encoder, (key, value)| {
+                encoder.value(&s(key));
+                encoder.value(&s(value));
+            }),
             Arg::Variant(inner) => {
                 self.value(&Arg::G(inner.signature().into()));
                 self.value(inner);
@@ -196,7 +209,7 @@ impl Received {
     /// `Member(arguments)`, `return(arguments)`, or the last part of an error's name.
     pub fn gist(&self) -> String {
         match self.field(field::ERROR_NAME) {
-            Some(name) => name.strip_prefix("org.freedesktop.DBus.Error.").unwrap().into(),
+            Some(name) => name.strip_prefix("org.freedesktop.DBus.Error.").unwrap_or(name).into(),
             None => {
                 format!("{}({})", self.field(field::MEMBER).unwrap_or("return"), self.arguments.join(","))
             }
@@ -232,7 +245,7 @@ impl Decoder<'_> {
     fn value(&mut self, signature: &str) -> String {
         match signature.split_at(1) {
             ("y", _) => self.take(1, 1)[0].to_string(),
-            ("u", _) => self.number().to_string(),
+            ("u" | "h", _) => self.number().to_string(),
             ("b", _) => (self.number() == 1).to_string(),
             ("t", _) => u64::from_le_bytes(self.take(8, 8).try_into().unwrap()).to_string(),
             ("s" | "o" | "g", _) => {

@@ -67,8 +67,12 @@ fn the_driver_owns_its_own_name() {
 #[test]
 fn credentials_have_sorted_groups_a_terminated_label_and_nothing_unknown() {
     let mut world = World::new();
-    let known =
-        Credentials { uid: 5, pid: Some(6), groups: Some(vec![9, 2, 9]), security_label: Some(vec![65]) };
+    let known = Credentials {
+        uid: Some(5),
+        pid: Some(6),
+        groups: Some(vec![9, 2, 9]),
+        security_label: Some(vec![65]),
+    };
     let [a, _] = [known, user(7)].map(|credentials| world.join_as(credentials, true));
     let expected = "return([ProcessID=6 UnixUserID=5 UnixGroupIDs=[2 9] LinuxSecurityLabel=[65 0]])";
     assert_eq!(world.ask_about(a, "GetConnectionCredentials", ":1.0"), [expected]);
@@ -94,32 +98,37 @@ fn an_error_quotes_only_the_start_of_a_long_argument() {
 }
 
 #[test]
-fn nothing_is_activatable_and_only_the_privileged_may_set_the_environment() {
+fn credentials_have_a_process_descriptor_for_a_caller_that_can_take_it() {
     let mut world = World::new();
-    let ([a], stranger) = (world.join(), world.join_as(user(5), true));
-    assert_eq!(world.ask(a, Draft::driver("ListActivatableNames")), ["return([org.freedesktop.DBus])"]);
-    assert_eq!(
-        world.ask(a, Draft::driver("StartServiceByName").args([s(":1.0"), Arg::U(0)])),
-        ["ServiceUnknown"]
-    );
+    world.host.has_pidfds = true;
+    let ([a, full], plain) = (world.join(), world.join_as(user(0), false));
+    world.fill_queue(full);
+    let mut ask = |peer| world.ask_about(peer, "GetConnectionCredentials", DRIVER);
+    assert_eq!(ask(a), ["return([ProcessID=77 UnixUserID=1000 ProcessFD=0])"]);
+    assert_eq!([ask(plain), ask(full)], [["return([ProcessID=77 UnixUserID=1000])"]; 2]);
+}
 
-    let update = Draft::driver("UpdateActivationEnvironment").args([Arg::NoPairs]);
-    assert_eq!(world.ask(a, update.clone()), ["return()"]);
-    assert_eq!(world.ask(a, update.clone().at("/")), ["AccessDenied"]);
-    assert_eq!(world.ask(stranger, update), ["AccessDenied"]);
+#[test]
+fn an_anonymous_peer_has_no_credentials_and_no_privileges() {
+    let mut world = World::new();
+    let a = world.join_as(Credentials { uid: None, ..user(0) }, false);
+    assert_eq!(world.ask_about(a, "GetConnectionCredentials", ":1.0"), ["return([])"]);
+    assert_eq!(world.ask_about(a, "GetConnectionUnixUser", ":1.0"), ["Failed"]);
+    assert_eq!(world.ask_about(a, "AddMatch", "eavesdrop=true"), ["AccessDenied"]);
 }
 
 #[test]
 fn properties_are_read_only_and_exist_only_at_the_drivers_path() {
     let mut world = World::new();
     let [a] = world.join();
-    let all = "return([Features=[HeaderFiltering] Interfaces=[org.busway.Bus1]])";
+    let all = "return([Features=[ActivatableServicesChanged HeaderFiltering] \
+ Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1]])";
     assert_eq!(world.ask_about(a, ".Properties.GetAll", DRIVER), [all]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", "org.busway.Bus1"), ["return([])"]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", ""), ["UnknownInterface"]);
 
     let get = |name| Draft::driver(".Properties.Get").args([s(DRIVER), s(name)]);
-    assert_eq!(world.ask(a, get("Features")), ["return([HeaderFiltering])"]);
+    assert_eq!(world.ask(a, get("Features")), ["return([ActivatableServicesChanged HeaderFiltering])"]);
     assert_eq!(world.ask(a, get("Nothing")), ["UnknownProperty"]);
     assert_eq!(world.ask(a, get("Features").at("/")), ["UnknownInterface"]);
     let set = Draft::driver(".Properties.Set").args([s(DRIVER), s("Features"), Arg::Variant(s("").into())]);
@@ -136,6 +145,7 @@ fn introspection_leads_from_the_root_to_the_driver() {
     assert!(!xml("/org/free").contains("<node name"));
     assert!(xml("/x").contains("RequestName") && !xml("/x").contains("GetStatus"));
     assert!(xml("/org/freedesktop/DBus").contains("GetStatus"));
+    assert_eq!(xml("/org/freedesktop/DBus"), format!("return({})", busway_core::introspect()));
 }
 
 #[test]
@@ -150,11 +160,12 @@ fn the_status_has_a_cause_only_if_the_bus_is_not_accelerated() {
     let mut world = World::new();
     let [a, _] = world.join();
     world.connect(user(0), true);
+    world.send(a, Draft::signal("/", "a.b", "C"));
     let declines = vec![("busy", 3), ("held", 0)];
     world.host.status =
         Status { cause: None, kernel_messages: 1 << 40, daemon_messages: 9, declines, inline_peers: 1 };
-    let counts =
-        "KernelMessages=1099511627776 DaemonMessages=9 Declines=[busy=3 held=0] Peers=2 InlinePeers=1";
+    let counts = "KernelMessages=1099511627776 DaemonMessages=9 RelayedMessages=1 \
+         Declines=[busy=3 held=0] Peers=2 InlinePeers=1";
     let call = Draft::driver("org.busway.Bus1.GetStatus");
     assert_eq!(world.ask(a, call.clone()), [format!("return([Accelerated=true {counts}])")]);
     world.host.status.cause = Some("off".into());

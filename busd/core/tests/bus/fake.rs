@@ -1,16 +1,20 @@
 //! A host that keeps what it is told, and checks on the way that the bus keeps its side of the contract.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use busway_core::{
-    Backlog, Bus, Change, Credentials, Host, Limits, Outgoing, PeerId, Settings, Status, Violation,
+    Backlog, Bus, Change, Credentials, Denial, Host, Launch, Limits, Outgoing, PeerId, Service, Settings,
+    Status, Token, Violation,
 };
 use busway_shared::index::{Bucket, Shape};
+use busway_shared::lane::maps::Decision;
 use busway_shared::validate::Validator;
 
 use crate::codec::{Arg, Draft, Received, s};
+use crate::policy::open;
 
 pub const SEED: u64 = 0x5eed;
 pub const BUS_UID: u32 = 1000;
@@ -30,6 +34,26 @@ pub struct Fake {
     pub shapes: Vec<Shape>,
     pub pending: HashMap<PeerId, (usize, u32)>,
     pub changes: usize,
+    pub atoms: Vec<(u8, String)>,
+    /// How often atoms were published.
+    pub epochs: usize,
+    pub classes: HashMap<PeerId, u32>,
+    pub permits: HashSet<Decision>,
+    /// For the latest change of owner, the classes at that moment.
+    pub classes_at_transfer: HashMap<PeerId, u32>,
+    /// Each count, and for a newcomer how many messages it had been sent by then.
+    pub watchers: Vec<(usize, Option<usize>)>,
+    pub calls: (usize, bool),
+    /// Who, and the ground.
+    pub denials: Vec<(PeerId, String)>,
+    pub retired: Vec<PeerId>,
+    pub has_pidfds: bool,
+    pub timers: BTreeMap<Token, Duration>,
+    pub loads: usize,
+    /// The name and the environment of each launch that has not ended.
+    pub launches: BTreeMap<Token, (String, BTreeMap<String, String>)>,
+    pub kills: usize,
+    pub rescan: Option<BTreeMap<String, Service>>,
 }
 
 impl Host for Fake {
@@ -51,7 +75,8 @@ impl Host for Fake {
         match change {
             Change::Named { peer, name } => assert!(self.named.insert(peer, name.into()).is_none()),
             Change::Owner { name, owner: Some(peer) } => {
-                assert!(self.named.contains_key(&peer));
+                assert!(self.named.contains_key(&peer) && self.classes.contains_key(&peer));
+                self.classes_at_transfer.clone_from(&self.classes);
                 assert_ne!(self.owners.insert(name.into(), peer), Some(peer));
             }
             Change::Owner { name, owner: None } => assert!(self.owners.remove(name).is_some()),
@@ -73,6 +98,25 @@ impl Host for Fake {
             Change::Pending { caller, count, highest_serial } => {
                 self.pending.insert(caller, (count, highest_serial));
             }
+            Change::Atoms(atoms) => {
+                self.atoms = atoms.iter().map(|&(code, text)| (code, text.into())).collect();
+                self.epochs += 1;
+                self.classes.clear();
+                self.permits.clear();
+            }
+            Change::Class { peer, class } => {
+                assert!(self.named.contains_key(&peer) && self.inboxes.contains_key(&peer));
+                assert_ne!(self.classes.insert(peer, class), Some(class));
+            }
+            Change::Permit { from, to, decision } => {
+                let classes = [decision.sender_class, decision.recipient_class];
+                assert!(classes == [self.classes[&from], self.classes[&to]] && classes != [0, 0]);
+                self.permits.insert(decision);
+            }
+            Change::Watchers { count, newcomer } => {
+                self.watchers.push((count, newcomer.map(|peer| self.inboxes[&peer].len())));
+            }
+            Change::Calls { max_replies, timed } => self.calls = (max_replies, timed),
         }
     }
 
@@ -95,10 +139,51 @@ impl Host for Fake {
     fn refused(&mut self, from: PeerId, to: Option<PeerId>, _: &dyn Display) {
         self.refusals.push((from, to));
     }
+
+    fn denied(&mut self, denial: Denial<'_>) {
+        self.denials.push((denial.peer, denial.ground.to_string()));
+    }
+
+    fn note(&mut self, _: Option<PeerId>, _: &dyn Display) {}
+
+    fn retire(&mut self, peer: PeerId) {
+        self.retired.push(peer);
+    }
+
+    fn process_descriptor(&mut self, _: Option<PeerId>) -> Option<OwnedFd> {
+        descriptors(self.has_pidfds.into()).pop_front()
+    }
+
+    fn set_timer(&mut self, token: Token, after: Duration) {
+        assert!(self.timers.insert(token, after).is_none());
+    }
+
+    fn cancel_timer(&mut self, token: Token) {
+        assert!(self.timers.remove(&token).is_some());
+    }
+
+    fn load_configuration(&mut self) {
+        self.loads += 1;
+    }
+
+    fn start_service(&mut self, launch: Launch<'_>) {
+        assert!(
+            self.launches.insert(launch.token, (launch.name.into(), launch.environment.clone())).is_none()
+        );
+    }
+
+    fn end_launch(&mut self, token: Token, timed_out: bool) {
+        assert!(self.launches.remove(&token).is_some());
+        self.kills += usize::from(timed_out);
+    }
+
+    fn rescan_services(&mut self) -> Option<BTreeMap<String, Service>> {
+        self.rescan.take()
+    }
 }
 
 pub fn user(uid: u32) -> Credentials {
-    Credentials { uid, pid: None, groups: None, security_label: None }
+    Credentials { uid: Some(uid), pid: None, groups: None, security_label: None }
 }
 
 pub fn descriptors(count: usize) -> VecDeque<OwnedFd> {
@@ -124,11 +209,16 @@ impl World {
             machine_id: Some("3ac".into()),
             credentials: Credentials { pid: Some(77), ..user(BUS_UID) },
             limits: Limits::default(),
-            unrequested_replies: false,
+            policy: open([]),
+            services: BTreeMap::new(),
+            systemd_activation: false,
+            service_helper: false,
             hash_seed: SEED,
         };
         change(&mut settings);
-        Self { bus: Bus::new(settings), host: Fake::default(), connections: 0 }
+        let (mut bus, mut host) = (Bus::new(settings), Fake::default());
+        bus.start(&mut host);
+        Self { bus, host, connections: 0 }
     }
 
     /// A peer that has not said Hello.
@@ -136,7 +226,7 @@ impl World {
         self.connections += 1;
         let peer = PeerId(self.connections.try_into().unwrap());
         self.host.inboxes.insert(peer, Vec::new());
-        self.bus.connect(peer, credentials, accepts_descriptors);
+        self.bus.connect(peer, credentials, accepts_descriptors).unwrap();
         peer
     }
 

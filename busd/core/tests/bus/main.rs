@@ -1,10 +1,16 @@
 //! The bus as its host sees it: whole messages in, messages and changes out.
 
+mod activation;
 mod calls;
 mod codec;
+mod decisions;
 mod driver;
 mod fake;
+mod monitors;
 mod names;
+mod policy;
 mod properties;
+mod reload;
 mod rules;
+mod stats;
 mod wire;
