@@ -140,7 +140,7 @@ mod tests {
         assert!(pinned[0] > GIB / 40 && pinned[0] <= GIB / 32 && pinned.iter().sum::<u64>() <= GIB / 16);
         assert_eq!(quota.window_for(2), None);
         quota.refund(0, LaneId(0));
-        assert_eq!(quota.window_for(2), Some(MIN_WINDOW));
+        assert_eq!(quota.window_for(2), Some(15));
     }
 
     #[test]
