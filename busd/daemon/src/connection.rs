@@ -2,6 +2,7 @@
 
 use crate::auth::{Cookie, Door, Handshake, Identity};
 use crate::debt::{Charges, Debt};
+use crate::descriptors::{Budget, Unread};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
@@ -33,7 +34,8 @@ pub enum Stall {
     Socket,
     /// A redirect to the peer is under way.
     Marks,
-    /// The window is full, or the kernel is short of something. No event tells when that ends.
+    /// The window is full, the peer has descriptors to read, or the kernel is short of something. No event tells
+    /// when that ends.
     Room,
 }
 
@@ -44,6 +46,7 @@ pub struct Connection {
     pub lane: Option<LaneId>,
     pub inbox: Inbox,
     pub outbox: Outbox,
+    pub unread: Unread,
     /// What it sent and others have yet to take, and the same of theirs in its own queue.
     pub debt: Debt,
     pub charges: Charges,
@@ -60,7 +63,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: Rc<AsyncFd<OwnedFd>>, door: &Rc<Door>) -> io::Result<Self> {
+    pub fn new(socket: Rc<AsyncFd<OwnedFd>>, door: &Rc<Door>, budget: Budget) -> io::Result<Self> {
         let vouched =
             sys::is_unix(socket.get_ref())?.then(|| sys::credentials(socket.get_ref())).transpose()?;
         let handshake =
@@ -72,6 +75,7 @@ impl Connection {
             lane: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            unread: Unread::new(budget),
             debt: Debt::default(),
             charges: Charges::default(),
             descriptors_since: None,
@@ -107,10 +111,11 @@ impl Connection {
     /// Writes the queue of a peer without a lane.
     pub fn flush(&mut self) -> Result<(), Stall> {
         while !self.outbox.is_empty() {
-            match self
-                .outbox
-                .write(usize::MAX, |bytes, descriptors| sys::send(self.socket.get_ref(), bytes, descriptors))
-            {
+            let socket = self.socket.get_ref();
+            self.unread.check_room(socket, self.outbox.descriptors().len())?;
+            match self.outbox.write(usize::MAX, |bytes, descriptors| {
+                sys::send(socket, bytes, descriptors).inspect(|_| self.unread.add(descriptors.len()))
+            }) {
                 Ok(true) => {}
                 Ok(false) | Err(Errno::AGAIN) => return Err(Stall::Socket),
                 Err(error) => self.write_failed(error)?,
@@ -124,7 +129,7 @@ impl Connection {
         if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS) {
             return Err(Stall::Room);
         }
-        // Other clients, which do not read, can keep that up for ever: waiting would let them silence this one.
+        // Many clients that do not read can keep that up for ever: waiting would let them silence this one.
         if error == Errno::TOOMANYREFS && self.outbox.discard_next() {
             if !std::mem::replace(&mut self.refusal_logged, true) {
                 tracing::warn!(

@@ -5,6 +5,7 @@ mod aside;
 mod auth;
 mod connection;
 mod debt;
+mod descriptors;
 mod helper;
 mod inbox;
 mod lane;

@@ -95,7 +95,7 @@ impl Server {
     }
 
     pub fn accept(&mut self, socket: Rc<AsyncFd<OwnedFd>>) -> io::Result<PeerId> {
-        let connection = Connection::new(socket, &self.door)?;
+        let connection = Connection::new(socket, &self.door, self.peers.budget)?;
         let peer = PeerId(self.next_peer);
         self.next_peer = self.next_peer.saturating_add(1);
         self.peers.connections.insert(peer, connection);

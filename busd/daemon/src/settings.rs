@@ -1,5 +1,6 @@
 //! From the configuration to the numbers that the bus runs with.
 
+use crate::descriptors::Budget;
 use crate::sys;
 use anyhow::{Context, Result};
 use busway_config::{Config, Limit};
@@ -24,9 +25,6 @@ pub struct Settings {
 
 /// What dbus-daemon passes unless told otherwise, and libdbus accepts: more would disconnect such a recipient.
 const DEFAULT_MESSAGE_DESCRIPTORS: usize = 16;
-
-/// How many full queues it takes by default to stop a sender. With one, any client that does not read could.
-const DEFAULT_FULL_QUEUES: usize = 4;
 
 /// The `<limit>`s that a configuration sets.
 struct Configured<'a>(&'a BTreeMap<Limit, u64>);
@@ -71,10 +69,10 @@ pub fn reloadable(config: &Config) -> (Settings, Limits) {
         max_message_descriptors: set
             .count(Limit::MaxMessageUnixFds, DEFAULT_MESSAGE_DESCRIPTORS)
             .min(sys::MAX_DESCRIPTORS),
+        // Unless told to, the bus lets no client that does not read stop a sender. Each queue has its own bound.
         max_incoming: Backlog {
-            bytes: set.count(Limit::MaxIncomingBytes, DEFAULT_FULL_QUEUES * default.max_outgoing_bytes),
-            descriptors: set
-                .count(Limit::MaxIncomingUnixFds, DEFAULT_FULL_QUEUES * default.max_outgoing_unix_fds),
+            bytes: set.count(Limit::MaxIncomingBytes, usize::MAX),
+            descriptors: set.count(Limit::MaxIncomingUnixFds, usize::MAX),
         },
         pending_fd_timeout: set.time(Limit::PendingFdTimeout).unwrap_or(Duration::from_secs(150)),
         auth_timeout: set.time(Limit::AuthTimeout).unwrap_or(Duration::from_secs(30)),
@@ -87,7 +85,9 @@ pub fn reloadable(config: &Config) -> (Settings, Limits) {
         max_replies_per_connection: set
             .count(Limit::MaxRepliesPerConnection, default.max_replies_per_connection),
         max_outgoing_bytes: set.count(Limit::MaxOutgoingBytes, default.max_outgoing_bytes),
-        max_outgoing_unix_fds: set.count(Limit::MaxOutgoingUnixFds, default.max_outgoing_unix_fds),
+        max_outgoing_unix_fds: set
+            .count(Limit::MaxOutgoingUnixFds, default.max_outgoing_unix_fds)
+            .min(Budget::of_this_process().queued(0)),
         max_completed_connections: set
             .count(Limit::MaxCompletedConnections, default.max_completed_connections),
         max_connections_per_user: set.count(Limit::MaxConnectionsPerUser, default.max_connections_per_user),

@@ -65,6 +65,14 @@ pub fn pidfd(socket: impl AsFd) -> Option<OwnedFd> {
     Some(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
+/// Whether the other end of a unix socket has read all that was written to it, or is gone.
+pub fn is_drained(socket: impl AsFd) -> bool {
+    let mut unread: libc::c_int = 0;
+    // SAFETY: this request, which is SIOCOUTQ on a socket, writes one `int`.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut unread) };
+    unread == 0
+}
+
 /// Who connected a unix socket. The pid is absent if that process is outside the bus's pid namespace.
 pub fn credentials(socket: impl AsFd) -> io::Result<Credentials> {
     // A `ucred`. Rustix's own type cannot hold the pid 0.

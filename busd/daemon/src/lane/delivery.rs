@@ -44,8 +44,12 @@ impl Lanes {
     ) -> Result<(), Stall> {
         let descriptors = connection.outbox.descriptors();
         if !descriptors.is_empty() {
+            connection.unread.check_room(connection.socket.get_ref(), descriptors.len())?;
             match sys::send(connection.socket.get_ref(), &[IoSlice::new(&[wire::DESCRIPTORS])], descriptors) {
-                Ok(_) => connection.outbox.descriptors_sent(),
+                Ok(_) => {
+                    connection.unread.add(descriptors.len());
+                    connection.outbox.descriptors_sent();
+                }
                 Err(error) => return connection.write_failed(error),
             }
         }

@@ -26,10 +26,18 @@ impl Host for Peers {
             }
         }
         connection.outbox.push(message, connection.lane.is_some());
+        self.queued_descriptors += message.descriptors.as_deref().map_or(0, <[_]>::len);
     }
 
     fn backlog(&self, peer: PeerId) -> Backlog {
-        self.connections.get(&peer).map(|connection| connection.outbox.backlog()).unwrap_or_default()
+        let backlog =
+            self.connections.get(&peer).map(|connection| connection.outbox.backlog()).unwrap_or_default();
+        let share = self.budget.queued(self.queued_descriptors);
+        // The core's limit is the share on an idle bus, so a queue beyond its present share is just beyond that.
+        if backlog.descriptors > share {
+            return Backlog { descriptors: backlog.descriptors.max(self.budget.queued(0) + 1), ..backlog };
+        }
+        backlog
     }
 
     fn publish(&mut self, change: Change<'_>) {
@@ -113,6 +121,10 @@ impl Host for Peers {
     }
 
     fn process_descriptor(&mut self, peer: Option<PeerId>) -> Option<OwnedFd> {
+        // The driver answers even a peer whose queue is full, and it can do without this.
+        if self.backlog(self.speaker?).descriptors > self.budget.queued(self.queued_descriptors) {
+            return None;
+        }
         match peer {
             Some(peer) => sys::pidfd(self.connections.get(&peer)?.socket.get_ref()),
             // So the bus has one exactly where its peers do.

@@ -4,6 +4,7 @@ use super::Server;
 use crate::auth::{AuthError, Cookie, Progress};
 use crate::connection::Phase;
 use crate::inbox::{InputError, Rest};
+use crate::lane::Settled;
 use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::mem;
@@ -18,7 +19,7 @@ pub enum Input {
     /// Let the others have their turn, and call again.
     More,
     /// A message waits until the peer's flight is settled: call again soon.
-    Unsettled,
+    Unsettled(Settled),
     /// Too much of what it sent waits in the queues of others, so nothing was read: call again later.
     Indebted,
     /// The handshake waits for [`Server::supply_cookie`].
@@ -116,7 +117,8 @@ impl Server {
                 Progress::Done { .. } => {}
             }
         }
-        Ok((!self.dispatch(peer, taken)?).then_some(Input::Unsettled))
+        let settled = self.dispatch(peer, taken)?;
+        Ok((settled != Settled::Yes).then_some(Input::Unsettled(settled)))
     }
 
     fn authenticate(&mut self, peer: PeerId) -> Result<Progress, Offence> {
@@ -140,16 +142,16 @@ impl Server {
         Ok(progress)
     }
 
-    /// Gives the core every whole message, and tells in `taken` how much that was. Returns false if they have to
-    /// wait.
-    fn dispatch(&mut self, peer: PeerId, taken: &mut Backlog) -> Result<bool, Offence> {
-        let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(true) };
+    /// Gives the core every whole message, and tells in `taken` how much that was. They wait unless the peer's
+    /// flight is settled.
+    fn dispatch(&mut self, peer: PeerId, taken: &mut Backlog) -> Result<Settled, Offence> {
+        let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(Settled::Yes) };
         // The next message may be the very one whose redirect failed, with its mark and its reply slot still set.
         if let (Some(lane), Ok(lanes)) = (connection.lane, &self.peers.lanes)
             && connection.inbox.has_message()
-            && !lanes.settle(lane)
+            && let settled @ (Settled::InDoubt | Settled::Unknown) = lanes.settle(lane)
         {
-            return Ok(false);
+            return Ok(settled);
         }
         if !matches!(connection.phase, Phase::Open { accepts_descriptors: true }) {
             connection.inbox.descriptors.clear();
@@ -158,13 +160,14 @@ impl Server {
         // The core reaches every connection while it works, so the inbox steps out of this one.
         let mut inbox = mem::take(&mut connection.inbox);
         let descriptors = inbox.descriptors.len();
+        self.peers.speaker = Some(peer);
         let mut dispatch_all = || {
             while let Some(message) = inbox.next_message(self.settings.max_message)? {
                 self.peers.messages += 1;
                 taken.bytes += message.len();
                 self.bus.handle_message(peer, message, &mut inbox.descriptors, &mut self.peers)?;
             }
-            Ok(true)
+            Ok(Settled::Yes)
         };
         let outcome = dispatch_all();
         taken.descriptors = descriptors - inbox.descriptors.len();

@@ -4,6 +4,7 @@
 //! from it, or a caller could get two.
 
 use super::Server;
+use crate::lane::Settled;
 use busway_core::PeerId;
 use busway_shared::lane::LaneId;
 
@@ -20,7 +21,7 @@ impl Server {
         if overdue {
             self.overrule_marks_on(lane);
         }
-        self.lanes().is_none_or(|lanes| lanes.settle(lane) && lanes.cell(lane).is_idle())
+        self.lanes().is_none_or(|lanes| lanes.settle(lane) == Settled::Yes && lanes.cell(lane).is_idle())
     }
 
     /// Releases the peer's names, fails the calls that wait for it, and closes its unix socket.
@@ -28,8 +29,8 @@ impl Server {
         // What its last messages earned it, as far as that fits.
         let _ = self.peers.flush(peer);
         self.bus.disconnect(peer, &mut self.peers);
-        if let Some(lane) = self.peers.connections.remove(&peer).and_then(|connection| connection.lane) {
-            self.fail_inline_calls(lane);
+        if let Some(lane) = self.peers.remove(peer) {
+            self.fail_inline_calls(lane, false);
         }
         self.commit(None);
     }
@@ -40,7 +41,7 @@ impl Server {
         let Some(lane) = self.peers.lane(peer) else { return true };
         let idle = self.is_idle(lane, overdue);
         if idle || overdue {
-            self.fail_inline_calls(lane);
+            self.fail_inline_calls(lane, idle);
         }
         if idle && let Some(lanes) = self.lanes() {
             for (serial, callee) in lanes.cell(lane).pending() {
@@ -57,13 +58,14 @@ impl Server {
             return false;
         }
         // A redirect that was in doubt may have brought a call, or lost a reply.
-        self.fail_inline_calls(lane);
+        self.fail_inline_calls(lane, true);
         self.commit(None);
         true
     }
 
-    fn fail_inline_calls(&mut self, callee: LaneId) {
-        for (caller, serial) in self.lanes().map(|lanes| lanes.take_owed(callee)).unwrap_or_default() {
+    fn fail_inline_calls(&mut self, callee: LaneId, evicted: bool) {
+        for (caller, serial) in self.lanes().map(|lanes| lanes.take_owed(callee, evicted)).unwrap_or_default()
+        {
             self.bus.fail_call(caller, serial, &mut self.peers);
         }
     }

@@ -5,6 +5,7 @@ use super::ration::Ration;
 use super::timers::Timers;
 use crate::connection::{Connection, Stall};
 use crate::debt::combine;
+use crate::descriptors::Budget;
 use crate::lane::Lanes;
 use crate::watch::Watcher;
 use busway_core::{Backlog, PeerId, Token};
@@ -21,6 +22,11 @@ pub struct Peers {
     pub messages: u64,
     /// The peers that have been sent something since the last flush, and what they had queued before.
     pub touched: Vec<(PeerId, Backlog)>,
+    /// Whose message the core was last given.
+    pub speaker: Option<PeerId>,
+    pub budget: Budget,
+    /// How many descriptors are in all queues together.
+    pub queued_descriptors: usize,
     pub errands: VecDeque<Errand>,
     pub timers: Timers<Token>,
     pub watcher: Watcher,
@@ -35,6 +41,9 @@ impl Peers {
             lanes,
             messages: 0,
             touched: Vec::new(),
+            speaker: None,
+            budget: Budget::of_this_process(),
+            queued_descriptors: 0,
             errands: VecDeque::new(),
             timers: Timers::new(),
             watcher,
@@ -52,6 +61,13 @@ impl Peers {
         Some((lane, self.lanes.as_ref().ok()?.cell(lane)))
     }
 
+    /// Forgets a connection with all that is queued for it, and returns its lane.
+    pub fn remove(&mut self, peer: PeerId) -> Option<LaneId> {
+        let connection = self.connections.remove(&peer)?;
+        self.queued_descriptors -= connection.outbox.backlog().descriptors;
+        connection.lane
+    }
+
     pub fn notice_changes(&mut self) {
         if self.watcher.poll() {
             self.errands.push_back(Errand::Changed);
@@ -63,10 +79,12 @@ impl Peers {
         if self.lanes.as_mut().is_ok_and(|lanes| lanes.keeps_waiting(peer)) {
             return Err(Stall::Room);
         }
+        let descriptors = connection.outbox.backlog().descriptors;
         let outcome = match (connection.lane, &mut self.lanes) {
             (Some(lane), Ok(lanes)) => lanes.flush(lane, connection),
             _ => connection.flush(),
         };
+        self.queued_descriptors -= descriptors - connection.outbox.backlog().descriptors;
         connection.charges.release(&connection.outbox);
         outcome
     }

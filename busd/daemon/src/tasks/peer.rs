@@ -5,7 +5,7 @@ use super::accept::Incomplete;
 use super::backoff::Backoff;
 use super::hand_over::hand_over;
 use crate::connection::hang_up;
-use crate::lane::HOLD_DEADLINE;
+use crate::lane::{HOLD_DEADLINE, Settled};
 use crate::server::{Input, Server};
 use busway_core::PeerId;
 use std::os::fd::OwnedFd;
@@ -94,10 +94,13 @@ async fn read(
             Input::Drained => ready.into_iter().for_each(|mut ready| ready.clear_ready()),
             Input::More | Input::NeedCookie => tokio::task::yield_now().await,
             Input::End => return None,
-            Input::Unsettled | Input::Indebted => {
+            Input::Unsettled(_) | Input::Indebted => {
                 waiting.take_if(|(reason, _)| *reason != input);
                 let (_, backoff) = waiting.get_or_insert_with(|| (input, Backoff::new()));
-                if closing && backoff.has_lasted(HOLD_DEADLINE) {
+                if closing && input == Input::Unsettled(Settled::InDoubt) && backoff.has_lasted(HOLD_DEADLINE)
+                {
+                    let why = "it has hung up, but is still stalled in the middle of a send";
+                    daemon.with(|server| server.log(peer, "dropping the last messages of", &why));
                     return None;
                 }
                 backoff.pause().await;

@@ -1,0 +1,92 @@
+//! The descriptors that are on their way to clients, of which the bus can afford only so many.
+//!
+//! Its limit on open files bounds two things: the descriptors in its queues, and apart from those, the ones that
+//! it has written and no client has read. Each peer gets a small part of either, whatever the configuration says,
+//! so that one which stops reading hurts only itself.
+
+use crate::connection::Stall;
+use crate::sys;
+use rustix::process::{Resource, getrlimit};
+use std::os::fd::AsFd;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    open_files: usize,
+}
+
+impl Budget {
+    pub fn of_this_process() -> Self {
+        let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
+        Self { open_files: limit.unwrap_or(usize::MAX) }
+    }
+
+    /// How many a queue may hold and still take a message, while all queues together hold `total`. It shrinks as
+    /// they fill, so that something is always left for a peer that reads.
+    pub fn queued(self, total: usize) -> usize {
+        (self.open_files / 3).saturating_sub(total) / 4
+    }
+
+    /// How many may wait in one peer's socket.
+    pub fn unread(self) -> usize {
+        (self.open_files / 64).min(64)
+    }
+}
+
+/// The descriptors written to a socket since it was last seen empty.
+pub struct Unread {
+    count: usize,
+    most: usize,
+}
+
+impl Unread {
+    pub fn new(budget: Budget) -> Self {
+        Self { count: 0, most: budget.unread() }
+    }
+
+    /// Checks that `socket` may be given `more`. An empty one takes any number.
+    pub fn check_room(&mut self, socket: impl AsFd, more: usize) -> Result<(), Stall> {
+        if more > 0 && self.count > 0 && self.count + more > self.most {
+            if !sys::is_drained(socket) {
+                return Err(Stall::Room);
+            }
+            self.count = 0;
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, written: usize) {
+        self.count += written;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    const BUDGET: Budget = Budget { open_files: 1024 };
+
+    #[test]
+    fn readers_that_stop_one_after_another_never_use_up_the_budget() {
+        let mut total = 0;
+        for _ in 0..10 {
+            let share = (1..).take_while(|&queued| queued <= BUDGET.queued(total + queued)).count();
+            assert!(share > 0);
+            total += share;
+        }
+        assert!(total < 1024 / 3);
+    }
+
+    #[test]
+    fn a_socket_with_its_share_takes_no_more_descriptors_until_it_is_read() {
+        let (mut bus, mut client) = UnixStream::pair().unwrap();
+        let mut unread = Unread::new(BUDGET);
+        assert_eq!(unread.check_room(&bus, 253), Ok(()));
+        bus.write_all(b"x").unwrap();
+        unread.add(15);
+        assert_eq!([0, 1, 2].map(|more| unread.check_room(&bus, more)), [Ok(()), Ok(()), Err(Stall::Room)]);
+        client.read_exact(&mut [0]).unwrap();
+        assert_eq!(unread.check_room(&bus, 2), Ok(()));
+    }
+}
