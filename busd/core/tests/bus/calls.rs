@@ -29,10 +29,13 @@ fn a_signal_cannot_pass_for_a_reply() {
     let mut world = World::new();
     let [a, b] = world.join();
     world.subscribe(a, "interface=a.b");
+    world.send(a, Draft::call(":1.1", 7));
+    world.take(b);
     let signal = Draft::signal("/", "a.b", "C").with(field::REPLY_SERIAL, Arg::U(7));
     assert_eq!(world.ask(b, signal.clone().to(":1.0")), ["AccessDenied"]);
     assert_eq!(world.ask(b, signal), NOTHING);
-    assert_eq!(world.heard(a), NOTHING);
+    assert_eq!(world.ask(b, Draft::reply(":1.0", 7)), NOTHING);
+    assert_eq!(world.heard(a), ["return()"]);
 }
 
 #[test]
