@@ -27,6 +27,7 @@ use descriptors::Reports;
 use fork::Parent;
 use pidfile::PidFile;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// The status of `--check-config` for a sound configuration that calls for SELinux or AppArmor.
@@ -172,5 +173,9 @@ fn serve(
 /// The account of a bus that keeps its user, if DBUS_COOKIE_SHA1 needs it. A container's user may have none.
 fn keyring_owner(config: &Config) -> Option<Account> {
     let is_offered = config.auth.is_empty() || config.auth.contains(&Mechanism::CookieSha1);
-    is_offered.then(|| Account::named(&rustix::process::geteuid().as_raw().to_string()).ok()).flatten()
+    let account =
+        is_offered.then(|| Account::named(&rustix::process::geteuid().as_raw().to_string()))?.ok()?;
+    // Clients look for the keyring under $HOME, whatever the account says.
+    let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+    Some(Account { home: home.unwrap_or(account.home), ..account })
 }
