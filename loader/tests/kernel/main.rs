@@ -5,6 +5,7 @@
 
 mod holds;
 mod messages;
+mod permits;
 mod rig;
 mod rules;
 #[path = "../../../bpf/shared/tests/samples/mod.rs"]

@@ -5,7 +5,7 @@ use crate::samples::message::{Message, Value};
 use busway_loader::{Cause, Handles, Kernel, Network, Pair, Programs};
 use busway_shared::frame::{field, kind};
 use busway_shared::index::{self, Bucket, Shape};
-use busway_shared::lane::maps::{Identity, Name, Rule, RuleKey};
+use busway_shared::lane::maps::{Atom, Decision, Identity, Name, Rule, RuleKey};
 use busway_shared::lane::{Atomic, Cell, Decline, LaneId};
 use busway_shared::rule::Condition;
 use busway_shared::wire;
@@ -21,7 +21,7 @@ pub const PEERS: [LaneId; 3] = [A, B, C];
 
 pub const WINDOW: u16 = 64;
 pub const NONCE: u64 = 0x0123_4567_89ab_cdef;
-const SEED: u64 = 0x5eed;
+pub const SEED: u64 = 0x5eed;
 
 static LOADED: LazyLock<Result<Mutex<(Programs, Handles)>, Cause>> = LazyLock::new(|| {
     Cause::rule_out()?;
@@ -85,6 +85,8 @@ pub struct Rig {
     pairs: [(Pair, u64); 3],
     rules: Vec<RuleKey>,
     shapes: Vec<Shape>,
+    atoms: Vec<u64>,
+    decisions: Vec<Decision>,
     _turn: MutexGuard<'static, (Programs, Handles)>,
 }
 
@@ -111,6 +113,7 @@ impl Rig {
             let (pair, cell) = (network.pair().unwrap(), kernel.cell(lane));
             let epoch = cell.admit(WINDOW);
             cell.set_name(name(lane));
+            cell.set_class(Decision::UNRESTRICTED);
             cell.set_turn(0);
             cell.release();
             let identity = Identity { peer: peer_number(lane), epoch, nonce: NONCE, lane, reserved: 0 };
@@ -120,7 +123,15 @@ impl Rig {
                 .unwrap();
             (pair, epoch)
         });
-        Some(Self { kernel, pairs, rules: Vec::new(), shapes: Vec::new(), _turn: turn })
+        Some(Self {
+            kernel,
+            pairs,
+            rules: vec![],
+            shapes: vec![],
+            atoms: vec![],
+            decisions: vec![],
+            _turn: turn,
+        })
     }
 
     pub fn cell(&self, lane: LaneId) -> &Cell {
@@ -219,6 +230,20 @@ impl Rig {
         self.kernel.control().shape_count.store(0);
     }
 
+    /// Files an atom under the hash of a header field's text.
+    pub fn mention(&mut self, code: u8, text: &str, atom: Atom) {
+        let key = Atom::key(code, index::hash(SEED, text.as_bytes()));
+        self.kernel.insert_atom(key, atom).unwrap();
+        self.atoms.push(key);
+        let fields = &self.kernel.control().mentioned_fields;
+        fields.store(fields.load() | 1 << code);
+    }
+
+    pub fn permit(&mut self, decision: Decision) {
+        self.kernel.insert_decision(decision).unwrap();
+        self.decisions.push(decision);
+    }
+
     pub fn forget_calls(&self) {
         for caller in PEERS.map(|lane| self.cell(lane)) {
             caller
@@ -239,5 +264,11 @@ impl Drop for Rig {
         }
         self.forget_rules();
         self.forget_calls();
+        self.atoms.drain(..).for_each(|key| self.kernel.remove_atom(key));
+        self.decisions.drain(..).for_each(|decision| self.kernel.remove_decision(decision));
+        let control = self.kernel.control();
+        for word in [&control.mentioned_fields, &control.watchers, &control.peer_interface] {
+            word.store(0);
+        }
     }
 }
