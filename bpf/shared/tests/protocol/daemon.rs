@@ -1,5 +1,5 @@
 //! The daemon of the model. It makes the calls of busd's `server` and `lane` modules in their order, but for one
-//! [`Shortcut`]. No deadline ever passes.
+//! [`Shortcut`]. No deadline passes, other than that of a [`Wait`].
 //!
 //! It never blocks: where busd would wait, it looks once more, and then lets the clients finish. Loom moves that
 //! second look to every point of their runs.
@@ -27,6 +27,16 @@ pub enum Shortcut {
     AbortWithoutSecondLook,
     NoWaitForIdle,
     NoEviction,
+    /// A departure's two passes over the reply slots treat a caller with a flight to the callee alike.
+    SkipInBothPasses,
+    SkipInNeitherPass,
+}
+
+/// How a departure's wait for the flights ends, before the names are released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Idle,
+    Overdue,
 }
 
 pub struct Daemon {
@@ -175,47 +185,72 @@ impl Daemon {
         quiet
     }
 
-    /// Settles the flights from and to a closed lane.
-    fn is_idle(&self, lane: usize) -> bool {
-        let aims_here =
-            |sender| self.cell(sender).flight().is_some_and(|flight| flight.recipient() == id(lane));
-        self.shortcut == Shortcut::NoWaitForIdle
-            || (0..self.queues.len()).filter(|&sender| aims_here(sender)).all(|sender| self.settle(sender))
-                && self.settle(lane)
-                && self.cell(lane).is_idle()
+    fn aims_at(&self, sender: usize, lane: usize) -> bool {
+        self.cell(sender).flight().is_some_and(|flight| flight.recipient() == id(lane))
     }
 
-    /// Closes a lane, releases its name and fails the calls that wait for it. The caller flushes.
-    pub fn disconnect(&mut self, lane: usize) -> Result<(), Violation> {
+    /// Settles the flights from and to a closed lane. One that has yet to set its mark does not count.
+    fn is_idle(&self, lane: usize) -> bool {
+        if self.shortcut == Shortcut::NoWaitForIdle {
+            return true;
+        }
+        for sender in (0..self.queues.len()).filter(|&sender| self.aims_at(sender, lane)) {
+            self.settle(sender);
+        }
+        self.settle(lane) && self.cell(lane).is_idle()
+    }
+
+    /// Closes a lane, releases its name, evicts it, and fails the calls that wait for it. The caller flushes.
+    pub fn disconnect(&mut self, lane: usize, wait: Wait) -> Result<(), Violation> {
         self.leaving[lane] = true;
         self.cell(lane).close();
         self.cell(lane).hold();
-        self.until(|daemon| daemon.is_idle(lane))?;
+        self.until(|daemon| daemon.is_idle(lane) || wait == Wait::Overdue)?;
         self.change_owner(lane, NOBODY, &[]);
-        for caller in 0..self.queues.len() {
-            let may_wait = self.pending.is_some() || self.cell(lane).owes_replies();
-            if may_wait && self.take_call(caller, lane) {
-                self.queue(caller, Item::Error);
-            }
+        if let Some((caller, _)) = self.pending.take_if(|(_, callee)| *callee == lane) {
+            self.queue(caller, Item::Error);
         }
+        self.fail_inline_calls(lane, self.shortcut == Shortcut::SkipInNeitherPass);
+        self.evict(lane)?;
+        self.fail_inline_calls(lane, self.shortcut != Shortcut::SkipInBothPasses);
         Ok(())
     }
 
-    /// Gives a disconnected peer's lane to a new one, which says Hello.
-    pub fn replace_tenant(&mut self, lane: usize) -> Result<(), Violation> {
-        if self.shortcut != Shortcut::NoEviction {
-            self.until(|daemon| daemon.is_idle(lane) && daemon.cell(lane).evict())?;
+    fn evict(&mut self, lane: usize) -> Result<(), Violation> {
+        match self.shortcut {
+            Shortcut::NoEviction => {}
+            Shortcut::NoWaitForIdle => _ = self.cell(lane).evict(),
+            _ => self.until(|daemon| daemon.is_idle(lane) && daemon.cell(lane).evict())?,
         }
         let cell = self.cell(lane);
         for (serial, callee) in cell.pending() {
             cell.take(serial, (callee, self.cell(callee.0 as usize)));
         }
+        Ok(())
+    }
+
+    /// One pass over the reply slots. Until the callee is `evicted`, it skips the callers with a flight to it.
+    fn fail_inline_calls(&mut self, callee: usize, evicted: bool) {
+        for caller in 0..self.queues.len() {
+            if !self.cell(callee).owes_replies() {
+                break;
+            }
+            if (evicted || !self.aims_at(caller, callee))
+                && self.cell(caller).take(SERIAL, (id(callee), self.cell(callee)))
+            {
+                self.queue(caller, Item::Error);
+            }
+        }
+    }
+
+    /// Gives a disconnected peer's lane to a new one, which says Hello.
+    pub fn replace_tenant(&mut self, lane: usize) {
+        let cell = self.cell(lane);
         self.bus.lanes[lane].socket.push(Item::NextTenant);
         cell.admit(8);
         cell.set_turn(0);
         cell.release();
         self.leaving[lane] = false;
-        Ok(())
     }
 
     /// Checks that the finished clients have left nothing behind.

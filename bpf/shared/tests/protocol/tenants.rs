@@ -3,14 +3,14 @@
 use crate::bus::Item::{Call, NextTenant, Signal};
 use crate::bus::Redirect::Lands;
 use crate::bus::{A, B};
-use crate::daemon::{Daemon, Shortcut};
+use crate::daemon::{Daemon, Shortcut, Wait};
 use crate::explore::{Violation, explore};
 
 /// A's socket makes a call while A is replaced, by a peer whose turn is the same. Returns whether it arrived.
 fn evicted_socket_calls(shortcut: Shortcut) -> Result<bool, Violation> {
     let mut daemon = Daemon::new(8, shortcut);
     daemon.start_client(|bus| _ = bus.offer(A, B, Call, Lands));
-    daemon.serve(|daemon| daemon.disconnect(A).and_then(|()| daemon.replace_tenant(A)))?;
+    daemon.serve(|daemon| daemon.disconnect(A, Wait::Idle).map(|()| daemon.replace_tenant(A)))?;
     Violation::ReachedNextTenant.unless(daemon.cell(A).pending().next().is_none())?;
     daemon.check_rest()?;
     Ok(daemon.received(B) == [Call])
@@ -30,7 +30,7 @@ fn without_eviction_the_next_tenant_would_get_the_reply_to_an_old_sockets_call()
 fn recipient_is_replaced(shortcut: Shortcut) -> Result<bool, Violation> {
     let mut daemon = Daemon::new(8, shortcut);
     daemon.start_client(|bus| _ = bus.offer(A, B, Signal(0), Lands));
-    daemon.serve(|daemon| daemon.disconnect(B).and_then(|()| daemon.replace_tenant(B)))?;
+    daemon.serve(|daemon| daemon.disconnect(B, Wait::Idle).map(|()| daemon.replace_tenant(B)))?;
     let received = daemon.received(B);
     Violation::ReachedNextTenant.unless(received.last() == Some(&NextTenant))?;
     daemon.check_rest()?;
