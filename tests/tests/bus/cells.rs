@@ -1,0 +1,129 @@
+//! The words that a test's own bus shares with its router, so that the test can play the router's part.
+
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+
+use aya::maps::{MapData, MapError};
+use busway_shared::lane::maps::Control;
+use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, LANES, LaneId, Ticket};
+use busway_shared::source::Words;
+use busway_tests::*;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+pub struct Cells {
+    cells: NonNull<[Cell; LANES]>,
+    control: NonNull<Control>,
+}
+
+/// A bus's helper is among these.
+pub fn children(bus: &Bus) -> Vec<u32> {
+    let Ok(children) = fs::read_to_string(format!("/proc/{0}/task/{0}/children", bus.pid())) else {
+        skip("finding the helper takes a kernel with CONFIG_PROC_CHILDREN")
+    };
+    children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
+/// The maps that a bus's helper holds open.
+fn maps_of(bus: &Bus) -> Vec<MapData> {
+    let mut maps = Vec::new();
+    for child in children(bus) {
+        let read = |entry: std::io::Result<fs::DirEntry>| match fs::read_to_string(entry?.path()) {
+            Err(closed) if closed.kind() == ErrorKind::NotFound => Ok(String::new()),
+            text => text,
+        };
+        let texts = fs::read_dir(format!("/proc/{child}/fdinfo")).and_then(|dir| dir.map(read).collect());
+        let text: String = match texts {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                skip("may not look at the helper's descriptors")
+            }
+            texts => texts.expect("the helper's descriptors"),
+        };
+        for id in text.lines().filter_map(|line| line.strip_prefix("map_id:")) {
+            maps.push(match MapData::from_id(id.trim().parse().unwrap()) {
+                Err(MapError::SyscallError(error))
+                    if error.io_error.kind() == ErrorKind::PermissionDenied =>
+                {
+                    skip("opening the bus's maps takes CAP_SYS_ADMIN")
+                }
+                map => map.expect("a map of the helper's"),
+            });
+        }
+    }
+    maps
+}
+
+fn map<T>(maps: &[MapData], name: &str) -> NonNull<T> {
+    let map = maps.iter().find(|map| map.info().unwrap().name_as_str() == Some(name));
+    let map = map.unwrap_or_else(|| panic!("the helper holds no map {name}"));
+    let info = map.info().unwrap();
+    assert_eq!((info.value_size() * info.max_entries()) as usize, size_of::<T>(), "busd's {name} differs");
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: a new mapping, at an address of the kernel's choice, aliases nothing.
+    let address =
+        unsafe { mmap(ptr::null_mut(), size_of::<T>(), access, MapFlags::SHARED, map.fd().as_fd(), 0) };
+    NonNull::new(address.expect("mmap").cast()).unwrap()
+}
+
+impl Cells {
+    /// Skips the test if it lacks the rights.
+    pub fn of(bus: &Bus) -> Self {
+        let maps = maps_of(bus);
+        Self { cells: map(&maps, "CELLS"), control: map(&maps, "CONTROL") }
+    }
+
+    pub fn cell(&self, lane: LaneId) -> &Cell {
+        // SAFETY: the mapping is page-aligned and lives as long as `self`; it consists of atomic words only.
+        let cells = unsafe { self.cells.as_ref() };
+        &cells[lane.0 as usize]
+    }
+
+    fn control(&self) -> &Control {
+        // SAFETY: as for the cells.
+        unsafe { self.control.as_ref() }
+    }
+
+    pub fn lane(&self, client: &Client) -> LaneId {
+        let name = client.name();
+        let is_named = |lane: &LaneId| {
+            (0..).zip(&self.cell(*lane).name).all(|(at, word)| word.load() == name.as_bytes().word(at * 8))
+        };
+        (0..).map(LaneId).take(LANES).find(is_named).unwrap_or_else(|| panic!("{name} has no lane"))
+    }
+
+    /// Does all that the router does before it redirects a message to an empty socket, and delivers nothing.
+    pub fn depart(&self, (from, turn): (LaneId, u64), to: LaneId, message: &Message) -> Result<(), Decline> {
+        let (sender, tables) = (self.cell(from), &self.control().generation);
+        let (duty, serial) = match message.answers() {
+            Some(serial) => (Duty::Reply, serial),
+            None if message.kind == kind::CALL => (Duty::Call, message.serial),
+            None => (Duty::None, 0),
+        };
+        // The router has the epoch from the socket's storage. No test's lane has had many tenants.
+        let mut tickets = (0..100).map(|epoch| Ticket::take(sender, epoch, turn, tables));
+        let ticket = tickets.find(|ticket| !matches!(ticket, Err(Decline::Socket))).expect("an epoch")?;
+        let len = message.encode().len().try_into().unwrap();
+        let departure =
+            Departure { ticket, sender: (from, sender), recipient: (to, self.cell(to)), duty, serial, len };
+        departure.depart(tables, || Some(0), || {})
+    }
+
+    /// Does what the router does on a trailer, but for ringing the doorbell. Returns whether it would have.
+    pub fn arrive(&self, from: LaneId) -> bool {
+        let flight = self.cell(from).flight().expect("the bus undid a flight that was under way");
+        flight.arrive(self.cell(from), self.cell(flight.recipient()))
+    }
+}
+
+impl Drop for Cells {
+    fn drop(&mut self) {
+        // SAFETY: these are the mappings that `of` made, and nothing borrows them any more.
+        unsafe {
+            let _ = munmap(self.cells.as_ptr().cast(), size_of::<[Cell; LANES]>());
+            let _ = munmap(self.control.as_ptr().cast(), size_of::<Control>());
+        }
+    }
+}
