@@ -134,6 +134,29 @@ impl Bus {
         self.await_gone(&name);
     }
 
+    /// Writes the file that the configuration includes last. The elements begin on its second line.
+    pub fn write_local(&self, elements: &str) {
+        let text = format!("<busconfig>\n{elements}\n</busconfig>\n");
+        std::fs::write(self.dir().join("local.conf"), text).expect("writing local.conf");
+    }
+
+    /// Adds elements to the configuration, in place of those added before, until the test ends.
+    #[track_caller]
+    pub fn reconfigure(&self, elements: &str) {
+        self.write_local(elements);
+        self.reload();
+    }
+
+    #[track_caller]
+    pub fn reload(&self) {
+        let answer = self.ask(Message::driver("ReloadConfig"));
+        assert_eq!(answer.error_name(), "", "{answer:?}");
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        lock(&self.process).signal(signal);
+    }
+
     /// Sends the bus a signal, and waits for its end.
     pub fn stop(&self, signal: Signal) -> Output {
         let mut process = lock(&self.process);
@@ -143,6 +166,9 @@ impl Bus {
 
     /// Waits until only the observer is left, and forgets the test that has just run.
     pub(crate) fn reset(&self) {
+        if std::fs::remove_file(self.dir().join("local.conf")).is_ok() {
+            self.reload();
+        }
         let observer = lock(&self.observer).name();
         eventually("all the test's clients have left", || {
             let names = self.ask(Message::driver("ListNames")).value();

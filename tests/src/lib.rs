@@ -10,6 +10,7 @@ mod process;
 mod runner;
 mod setup;
 mod status;
+mod user;
 mod wire;
 
 pub use bus::Bus;
@@ -18,8 +19,9 @@ pub use env::{binary, deadline, scaled, tool};
 pub use link::{Hand, Link, Via, address_value, hex};
 pub use process::{Output, Process, eventually, on_a_thread, run};
 pub use runner::{Suite, or_skip, skip};
-pub use setup::{Setup, Target};
+pub use setup::{Setup, Target, limit};
 pub use status::{Status, Traffic};
+pub use user::{User, require};
 pub use wire::{Message, Value, field, flag, kind};
 
 /// The driver's bus name, and its main interface.

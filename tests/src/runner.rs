@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use crate::{Bus, Target};
+use crate::{Bus, Target, scaled};
 
 struct Skipped(String);
 
@@ -59,6 +59,7 @@ impl<F: Fn(&Bus) + Clone + Send + 'static> Test<Bus> for F {
 pub struct Suite {
     trials: Vec<(Target, Trial)>,
     pool: Arc<Pool>,
+    is_full_only: bool,
 }
 
 /// Adds functions to a suite under their own names: `add!(suite, Target::ALL, [one, another])`.
@@ -75,12 +76,23 @@ impl Suite {
         let name = path.split_once("::").map_or(path, |(_, rest)| rest);
         for &target in targets {
             let (test, pool) = (test.clone(), self.pool.clone());
+            let is_left_out = self.is_full_only && scaled(false, true);
             let trial = Trial::ignorable_test(format!("{target}::{name}"), move || {
+                if is_left_out {
+                    return Ok(Completion::ignored_with("BUSWAY_TEST_LIGHT=1, and the kernel plays no part"));
+                }
                 let result = panic::catch_unwind(AssertUnwindSafe(|| test.run(target, &pool)));
                 result.map_or_else(outcome, |()| Ok(Completion::Completed))
             });
             self.trials.push((target, trial));
         }
+    }
+
+    /// Adds tests that do not depend on the kernel. A light run ignores them.
+    pub fn full_only(&mut self, register: impl FnOnce(&mut Self)) {
+        self.is_full_only = true;
+        register(self);
+        self.is_full_only = false;
     }
 
     /// Runs what the command line selects.

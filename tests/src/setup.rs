@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -28,6 +29,8 @@ impl Target {
     pub const ALL: &[Self] = &[Self::Reference, Self::Daemon, Self::Inline, Self::Mixed];
     /// For tests in which the clients' lanes play no part.
     pub const BUSES: &[Self] = &[Self::Reference, Self::Daemon, Self::Inline];
+    /// For tests in which the lane plays no part.
+    pub const PLAIN: &[Self] = &[Self::Reference, Self::Daemon];
     pub const BUSD: &[Self] = &[Self::Daemon, Self::Inline];
     pub const DAEMON: &[Self] = &[Self::Daemon];
     pub const INLINE: &[Self] = &[Self::Inline];
@@ -88,6 +91,8 @@ pub struct Setup {
 impl Setup {
     pub fn new(target: Target) -> Self {
         let dir = tempfile::Builder::new().prefix("busway-").tempdir().expect("a temporary directory");
+        // Other users connect too. Whether they may is up to the policy.
+        fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).expect("chmod");
         Self {
             target,
             listen: vec![format!("unix:path={}/bus", dir.path().display())],
@@ -108,7 +113,12 @@ impl Setup {
         self
     }
 
-    /// Writes the configuration.
+    pub fn with(mut self, elements: &str) -> Self {
+        self.extra += elements;
+        self
+    }
+
+    /// Writes the configuration. It ends by including `local.conf`, which is [`Bus::reconfigure`]'s.
     pub fn file(&self) -> PathBuf {
         let listen: String =
             self.listen.iter().map(|address| format!("<listen>{address}</listen>")).collect();
@@ -128,7 +138,8 @@ impl Setup {
         let Self { policy, extra, .. } = self;
         let text = format!(
             "<busconfig>\n<type>session</type>\n{listen}\n<auth>EXTERNAL</auth>\n\
-             <policy context=\"default\">{policy}</policy>\n{limits}\n{extra}\n</busconfig>\n"
+             <policy context=\"default\">{policy}</policy>\n{limits}\n{extra}\n\
+             <include ignore_missing=\"yes\">local.conf</include>\n</busconfig>\n"
         );
         let file = self.dir().join("bus.conf");
         fs::write(&file, text).expect("writing the configuration");
@@ -152,6 +163,6 @@ impl Setup {
     }
 }
 
-fn limit(name: &str, value: u64) -> String {
+pub fn limit(name: &str, value: u64) -> String {
     format!(r#"<limit name="{name}">{value}</limit>"#)
 }

@@ -17,6 +17,7 @@ pub struct Status {
     pub cause: Option<String>,
     pub kernel: u64,
     pub daemon: u64,
+    pub relayed: u64,
     pub declines: BTreeMap<String, u64>,
     pub peers: u64,
     pub inline_peers: u64,
@@ -28,6 +29,7 @@ pub struct Traffic {
     pub kernel: u64,
     /// Without the call that read the counters.
     pub daemon: u64,
+    pub relayed: u64,
     /// Only the reasons that gained.
     pub declines: BTreeMap<String, u64>,
 }
@@ -51,6 +53,7 @@ impl Bus {
             cause: status.get("Cause").map(|cause| cause.text().into()),
             kernel: get("KernelMessages").number(),
             daemon: get("DaemonMessages").number(),
+            relayed: get("RelayedMessages").number(),
             declines: get("Declines")
                 .entries()
                 .map(|(reason, count)| (reason.into(), count.number()))
@@ -72,6 +75,7 @@ impl Bus {
         Traffic {
             kernel: after.kernel - before.kernel,
             daemon: after.daemon - before.daemon - 1,
+            relayed: after.relayed - before.relayed,
             declines: after.declines.into_iter().filter_map(gain).collect(),
         }
     }

@@ -51,7 +51,7 @@ pub struct Link {
 
 /// The value of a key in the first of a list of addresses, with its escapes undone.
 pub fn address_value(address: &str, key: &str) -> Option<OsString> {
-    let pairs = address.split(';').next()?.strip_prefix("unix:")?;
+    let pairs = address.split(';').next()?.split_once(':')?.1;
     let value = pairs.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))?;
     let mut parts = value.split('%');
     let mut bytes = Vec::from(parts.next()?);
@@ -69,8 +69,9 @@ pub fn hex(text: &str) -> String {
 }
 
 impl Link {
-    /// Connects, and sends nothing of D-Bus yet.
+    /// Connects to the first unix socket of a list of addresses, and sends nothing of D-Bus yet.
     pub fn connect(address: &str, via: Via) -> Self {
+        let address = address.split(';').find(|one| one.starts_with("unix:")).unwrap_or(address);
         let socket = match (address_value(address, "path"), address_value(address, "abstract")) {
             (Some(path), None) => SocketAddr::from_pathname(path),
             (None, Some(name)) => SocketAddr::from_abstract_name(name.into_vec()),
@@ -83,6 +84,11 @@ impl Link {
             }
         };
         Self::new(socket.and_then(connect).unwrap_or_else(|error| panic!("{via:?} to {address}: {error}")))
+    }
+
+    /// Connects to a TCP port of 127.0.0.1.
+    pub fn loopback(port: u16) -> Self {
+        Self::new(Box::new(Unix::loopback(port).unwrap_or_else(|error| panic!("port {port}: {error}"))))
     }
 
     fn new(transport: Box<dyn Transport>) -> Self {

@@ -1,8 +1,9 @@
-//! A plain unix socket, with descriptors.
+//! A plain socket: a unix one, with descriptors, or TCP.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{SocketAddr, UnixStream};
 
@@ -18,13 +19,19 @@ use crate::env::deadline;
 /// Room for as many descriptors as the kernel passes at once.
 const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(253));
 
-pub(super) struct Unix(UnixStream);
+pub(super) struct Unix(OwnedFd);
 
 impl Unix {
     pub fn connect(address: &SocketAddr) -> io::Result<Self> {
         let stream = UnixStream::connect_addr(address)?;
         stream.set_write_timeout(Some(deadline()))?;
-        Ok(Self(stream))
+        Ok(Self(stream.into()))
+    }
+
+    pub fn loopback(port: u16) -> io::Result<Self> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        stream.set_write_timeout(Some(deadline()))?;
+        Ok(Self(stream.into()))
     }
 }
 

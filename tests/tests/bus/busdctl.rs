@@ -51,7 +51,7 @@ fn status_in_json_has_the_buss_counters(bus: &Bus) {
     let expected = json!({
         "accelerated": bus.target() == Target::Inline,
         "cause": before.cause,
-        "messages": { "kernel": before.kernel, "daemon": daemon },
+        "messages": { "kernel": before.kernel, "daemon": daemon, "relayed": before.relayed },
         "declines": before.declines,
         "peers": { "total": before.peers + 1, "inline": before.inline_peers },
     });

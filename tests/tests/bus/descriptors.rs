@@ -43,7 +43,7 @@ pub fn contents(message: &Message) -> Vec<String> {
     message.fds.iter().map(|fd| read(fd)).collect()
 }
 
-fn without_descriptors(bus: &Bus) -> Client {
+pub fn without_descriptors(bus: &Bus) -> Client {
     let mut link = Link::connect(bus.address(), bus.next_via());
     link.authenticate(false);
     let mut client = Client::new(link);
@@ -52,7 +52,7 @@ fn without_descriptors(bus: &Bus) -> Client {
 }
 
 #[track_caller]
-fn await_no_writer(mut pipe: PipeReader) {
+pub fn await_no_writer(mut pipe: PipeReader) {
     rustix::io::ioctl_fionbio(&pipe, true).unwrap();
     eventually("nobody holds the descriptor", || matches!(pipe.read(&mut [0]), Ok(0)));
 }

@@ -2,6 +2,9 @@
 
 use busway_tests::*;
 
+use crate::monitors::MONITORING;
+use crate::stats::STATS;
+
 pub fn register(suite: &mut Suite) {
     add!(
         suite,
@@ -24,6 +27,7 @@ pub fn register(suite: &mut Suite) {
             the_driver_ignores_signals_and_replies,
             a_call_that_expects_no_reply_still_takes_effect,
             a_call_without_a_destination_is_the_buss_to_answer,
+            a_broadcast_on_the_peer_interface_is_the_buss_to_answer,
         ]
     );
 }
@@ -114,7 +118,14 @@ fn properties_can_be_read_and_not_written(bus: &Bus) {
         let set = call("Set", DRIVER).arg(name).arg(Value::variant(value.clone()));
         assert_eq!(client.call(set).error_name(), "PropertyReadOnly");
     }
-    assert!(all.get("Features").unwrap().texts().contains(&"HeaderFiltering"));
+    for (property, item) in [
+        ("Features", "HeaderFiltering"),
+        ("Features", "ActivatableServicesChanged"),
+        ("Interfaces", MONITORING),
+        ("Interfaces", STATS),
+    ] {
+        assert!(all.get(property).unwrap().texts().contains(&item), "no {item} in {all:?}");
+    }
     assert_eq!(client.call(call("GetAll", PEER)).value(), Value::properties([]));
     for (call, error) in [
         (call("Get", DRIVER).arg("Colour"), "UnknownProperty"),
@@ -135,11 +146,13 @@ fn introspection_lists_the_interfaces_and_their_members(bus: &Bus) {
     let xml = introspect(&mut bus.client(), DRIVER_PATH);
     let methods = "Hello RequestName ReleaseName StartServiceByName NameHasOwner ListNames ListActivatableNames \
                    AddMatch RemoveMatch GetNameOwner ListQueuedOwners GetConnectionUnixUser GetId \
-                   GetConnectionUnixProcessID GetConnectionCredentials Get GetAll Set Introspect Ping GetMachineId";
+                   GetConnectionUnixProcessID GetConnectionCredentials Get GetAll Set Introspect Ping GetMachineId \
+                   ReloadConfig UpdateActivationEnvironment BecomeMonitor GetStats GetConnectionStats \
+                   GetAllMatchRules";
     for (element, names) in [
-        ("interface", &*[DRIVER, PEER, PROPERTIES, INTROSPECTABLE].join(" ")),
+        ("interface", &*[DRIVER, PEER, PROPERTIES, INTROSPECTABLE, MONITORING, STATS].join(" ")),
         ("method", methods),
-        ("signal", "NameOwnerChanged NameLost NameAcquired"),
+        ("signal", "NameOwnerChanged NameLost NameAcquired ActivatableServicesChanged"),
         ("property", "Features Interfaces"),
     ] {
         for name in names.split(' ') {
@@ -224,4 +237,13 @@ fn a_call_without_a_destination_is_the_buss_to_answer(bus: &Bus) {
     assert_eq!(caller.call(call("Ping").interface(PEER)).kind, kind::RETURN);
     assert_eq!(caller.call(call("Dance")).error_name(), "UnknownMethod");
     assert!(bystander.received_from(&mut caller).is_empty());
+}
+
+fn a_broadcast_on_the_peer_interface_is_the_buss_to_answer(bus: &Bus) {
+    let [mut sender, mut listener] = bus.clients();
+    listener.add_match("");
+    for _ in 0..2 {
+        assert_eq!(sender.call(Message::signal("Ping").interface(PEER)).error_name(), "UnknownMethod");
+        assert!(listener.received_from(&mut sender).is_empty());
+    }
 }

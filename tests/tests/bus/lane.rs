@@ -127,11 +127,15 @@ fn the_status_counts_peers_and_messages(bus: &Bus) {
     let traffic = bus.measure(|| (0..50).for_each(|_| caller.round_trip(&mut callee)));
     assert_eq!(traffic.kernel + traffic.daemon, 100, "{traffic:?}");
     assert_eq!(traffic.declines.values().sum::<u64>(), if is_inline { traffic.daemon } else { 0 });
+    assert_eq!(traffic.relayed, traffic.daemon, "{traffic:?}");
     assert_eq!(traffic.kernel > 0, is_inline, "{traffic:?}");
+
+    let traffic = bus.measure(|| assert!(bus.has_owner(DRIVER)));
+    assert_eq!((traffic.daemon, traffic.relayed), (1, 0), "a call to the driver is not relayed");
 }
 
 fn the_status_lists_every_reason_to_decline(bus: &Bus) {
-    let reasons = "budget busy descriptors destination frame held invalid memory recipients reply-slot self sender \
-                   socket tables turn unknown-field unusual window";
+    let reasons = "budget busy descriptors destination frame held invalid memory monitor policy recipients \
+                   reply-slot self sender socket tables turn unknown-field unusual window";
     assert_eq!(bus.status().declines.into_keys().collect::<Vec<_>>().join(" "), reasons);
 }

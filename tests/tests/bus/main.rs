@@ -1,25 +1,42 @@
 //! The black-box suite. It is one executable, because linking is the slow part of building it.
 
+mod activation;
 mod auth;
 mod busdctl;
 mod by_hand;
+mod cells;
+mod configuration;
+mod credentials;
 mod delivery;
+mod descriptor_budget;
 mod descriptors;
 mod driver;
 mod faults;
+mod flags;
+mod flights;
 mod invalid;
 mod lane;
+mod launcher;
+mod limits;
 mod match_keys;
 mod matches;
 mod misuse;
+mod monitors;
 mod names;
 mod oddities;
 mod order;
+mod policy;
+mod policy_changes;
+mod policy_rules;
 mod privileges;
 mod programs;
+mod reference;
 mod replies;
 mod resources;
 mod startup;
+mod stats;
+mod systemd;
+mod tcp;
 mod worker;
 
 use std::process::ExitCode;
@@ -49,9 +66,29 @@ fn main() -> ExitCode {
         lane::register,
         by_hand::register,
         misuse::register,
+        flights::register,
         order::register,
+        credentials::register,
+        policy_rules::register,
+        policy_changes::register,
+        limits::register,
+        descriptor_budget::register,
+        monitors::register,
+        activation::register,
     ] {
         register(&mut suite);
+    }
+    for register in [
+        policy::register,
+        configuration::register,
+        flags::register,
+        tcp::register,
+        systemd::register,
+        launcher::register,
+        stats::register,
+        reference::register,
+    ] {
+        suite.full_only(register);
     }
     suite.run()
 }

@@ -1,7 +1,6 @@
 //! busd fails safe without privileges, and keeps none that it does not need.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use busway_tests::*;
@@ -40,7 +39,7 @@ const LOADING: CapabilitySet = CapabilitySet::BPF
     .union(CapabilitySet::SYS_ADMIN);
 
 /// Runs `work` on a thread whose children cannot have these capabilities, even as root.
-fn without<T: Send>(dropped: CapabilitySet, work: impl FnOnce() -> T + Send) -> T {
+pub fn without<T: Send>(dropped: CapabilitySet, work: impl FnOnce() -> T + Send) -> T {
     on_a_thread(|| {
         let mut sets = capabilities(None).unwrap();
         for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
@@ -64,14 +63,14 @@ fn start_without(dropped: CapabilitySet, flags: &[&str]) -> Bus {
     without(dropped, || Bus::spawn(setup, &mut command))
 }
 
-fn children_of(pid: u32) -> Vec<u32> {
+pub fn children_of(pid: u32) -> Vec<u32> {
     let pids =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|&child| status_of(child).contains(&format!("\nPPid:\t{pid}\n"))).collect()
 }
 
 /// Empty once the process is gone.
-fn status_of(pid: u32) -> String {
+pub fn status_of(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default()
 }
 
@@ -161,10 +160,7 @@ fn an_ordinary_user_gets_the_lane_only_if_listed(target: Target) {
     let mut setup = Setup::new(target);
     setup.policy += r#"<allow user="*"/>"#;
     let mut command = setup.command();
-    if !capabilities(None).unwrap().effective.contains(CapabilitySet::SETUID) {
-        skip("connecting as another user needs CAP_SETUID");
-    }
-    fs::set_permissions(setup.dir(), fs::Permissions::from_mode(0o755)).unwrap();
+    require(CapabilitySet::SETUID, "connecting as another user");
     let bus = Bus::spawn(setup, command.arg("--lane-user=4001"));
     for (uid, is_granted) in [(999, true), (4000, false), (4001, true)] {
         on_a_thread(|| {

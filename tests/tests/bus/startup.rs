@@ -20,7 +20,7 @@ pub fn register(suite: &mut Suite) {
     );
     add!(
         suite,
-        &[Target::Reference, Target::Daemon],
+        Target::PLAIN,
         [
             an_abstract_address_takes_clients,
             a_tmpdir_address_gets_a_name_of_its_own,
@@ -31,15 +31,6 @@ pub fn register(suite: &mut Suite) {
             a_bad_address_is_an_error,
             a_missing_or_malformed_configuration_is_an_error_that_names_it,
             an_unknown_flag_is_an_error,
-        ]
-    );
-    add!(
-        suite,
-        Target::DAEMON,
-        [
-            a_configuration_with_a_deny_rule_is_refused,
-            a_deny_rule_in_an_included_file_is_refused,
-            a_configuration_that_denies_by_omission_is_refused,
         ]
     );
     add!(suite, Target::INLINE, [an_abstract_address_cannot_be_required_to_have_a_lane]);
@@ -60,14 +51,14 @@ fn sockets_in(dir: &Path) -> BTreeSet<PathBuf> {
     entries.filter(|entry| entry.file_type().unwrap().is_socket()).map(|entry| entry.path()).collect()
 }
 
-fn assert_serves(bus: &Bus) {
+pub fn assert_serves(bus: &Bus) {
     let [mut caller, mut callee] = bus.clients();
     caller.round_trip(&mut callee);
 }
 
 /// The complaint of a bus that must not start.
 #[track_caller]
-fn refusal(command: &mut std::process::Command) -> String {
+pub fn refusal(command: &mut std::process::Command) -> String {
     let mut bus = Process::spawn(command);
     assert_eq!(bus.next_line(), None, "the bus started");
     let output = bus.finish();
@@ -197,44 +188,4 @@ fn a_missing_or_malformed_configuration_is_an_error_that_names_it(target: Target
 
 fn an_unknown_flag_is_an_error(target: Target) {
     refusal(Setup::new(target).command().arg("--no-such-flag"));
-}
-
-fn a_configuration_with_a_deny_rule_is_refused(target: Target) {
-    for policy in [
-        r#"<policy context="default"><deny own="com.example.Secret"/></policy>"#,
-        r#"<policy context="mandatory"><deny send_interface="com.example.Secret"/></policy>"#,
-        r#"<policy user="root"><deny receive_type="signal"/></policy>"#,
-        r#"<policy context="default"><deny user="nobody"/></policy>"#,
-    ] {
-        let mut setup = Setup::new(target);
-        setup.extra = policy.into();
-        let complaint = refusal(&mut setup.command());
-        assert!(complaint.contains("bus.conf") && complaint.contains("deny"), "{policy}: {complaint}");
-        assert_eq!(sockets_in(setup.dir()), BTreeSet::new());
-    }
-}
-
-fn a_deny_rule_in_an_included_file_is_refused(target: Target) {
-    for include in ["<include>more/secret.conf</include>", "<includedir>more</includedir>"] {
-        let mut setup = Setup::new(target);
-        setup.extra = include.into();
-        std::fs::create_dir(setup.dir().join("more")).unwrap();
-        let text = r#"<busconfig><policy context="default"><deny own="a.b"/></policy></busconfig>"#;
-        std::fs::write(setup.dir().join("more/secret.conf"), text).unwrap();
-        let complaint = refusal(&mut setup.command());
-        assert!(complaint.contains("secret.conf"), "{include}: {complaint}");
-    }
-}
-
-/// dbus-daemon denies whatever no rule allows.
-fn a_configuration_that_denies_by_omission_is_refused(target: Target) {
-    let (send, receive, own) =
-        (r#"<allow send_destination="*"/>"#, r#"<allow receive_sender="*"/>"#, r#"<allow own="*"/>"#);
-    for rules in
-        [&[][..], &[send, receive], &[send, own], &[receive, own], &[send, receive, r#"<allow own="a.b"/>"#]]
-    {
-        let mut setup = Setup::new(target);
-        setup.policy = rules.concat();
-        refusal(&mut setup.command());
-    }
 }
