@@ -124,12 +124,13 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits out a shortage, drops a message whose descriptors the kernel refuses, and hangs up on anything else.
+    /// Waits out a shortage, drops a message whose descriptors the kernel goes on refusing, and hangs up on anything else.
     pub fn write_failed(&mut self, error: Errno) -> Result<(), Stall> {
-        if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS) {
+        if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS)
+            || (error == Errno::TOOMANYREFS && self.unread.outwaits_refusal(std::time::Instant::now()))
+        {
             return Err(Stall::Room);
         }
-        // Many clients that do not read can keep that up for ever: waiting would let them silence this one.
         if error == Errno::TOOMANYREFS && self.outbox.discard_next() {
             if !std::mem::replace(&mut self.refusal_logged, true) {
                 tracing::warn!(

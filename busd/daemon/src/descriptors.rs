@@ -8,6 +8,10 @@ use crate::connection::Stall;
 use crate::sys;
 use rustix::process::{Resource, getrlimit};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+/// How long a message waits while the kernel refuses its descriptors.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -36,11 +40,13 @@ impl Budget {
 pub struct Unread {
     count: usize,
     most: usize,
+    /// Since when the kernel has refused all that the bus tried to write here.
+    refused_since: Option<Instant>,
 }
 
 impl Unread {
     pub fn new(budget: Budget) -> Self {
-        Self { count: 0, most: budget.unread() }
+        Self { count: 0, most: budget.unread(), refused_since: None }
     }
 
     /// Checks that `socket` may be given `more`. An empty one takes any number.
@@ -56,6 +62,14 @@ impl Unread {
 
     pub fn add(&mut self, written: usize) {
         self.count += written;
+        self.refused_since.take_if(|_| written > 0);
+    }
+
+    /// Notes that the kernel refused descriptors, and says whether to try again. It counts the unread ones of all
+    /// processes of the bus's user, so that is mostly over soon. But clients can also keep it up for ever, and
+    /// endless waiting would let them silence this peer.
+    pub fn outwaits_refusal(&mut self, now: Instant) -> bool {
+        now - *self.refused_since.get_or_insert(now) < REFUSAL_PATIENCE
     }
 }
 
@@ -76,6 +90,17 @@ mod tests {
             total += share;
         }
         assert!(total < 1024 / 3);
+    }
+
+    #[test]
+    fn a_refusal_is_waited_out_for_a_while_and_anew_after_a_success() {
+        let (mut unread, start) = (Unread::new(BUDGET), Instant::now());
+        let later = start + REFUSAL_PATIENCE;
+        assert!(unread.outwaits_refusal(start) && !unread.outwaits_refusal(later));
+        unread.add(0);
+        assert!(!unread.outwaits_refusal(later));
+        unread.add(1);
+        assert!(unread.outwaits_refusal(later));
     }
 
     #[test]
