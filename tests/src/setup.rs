@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::Bus;
 use crate::env::{binary, no_lane, reference_bus};
+use crate::{Bus, Process};
 
 /// A bus, and the way that its clients connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,9 +66,17 @@ impl fmt::Display for Target {
 
 fn require_lane() {
     static CAUSE: LazyLock<Option<String>> = LazyLock::new(|| {
-        let setup = Setup::new(Target::Daemon);
-        let mut command = Command::new(binary("busd"));
-        command.arg("--accel=auto").args(setup.arguments());
+        let busd = |accel: &str| {
+            let (setup, mut command) = (Setup::new(Target::Daemon), Command::new(binary("busd")));
+            command.arg(accel).args(setup.arguments());
+            (setup, command)
+        };
+        // Only `require` waits as long as a busy guest needs, and only `auto` tells the cause from a crash.
+        let (_setup, mut command) = busd("--accel=require");
+        if Process::spawn(&mut command).next_line().is_some() {
+            return None;
+        }
+        let (setup, mut command) = busd("--accel=auto");
         Bus::spawn(setup, &mut command).status().cause
     });
     if let Some(cause) = &*CAUSE {

@@ -147,7 +147,7 @@ impl<'a> Scene<'a> {
 }
 
 /// Counts a bus's descriptors once its helper has filled the stock of sockets.
-fn descriptors_at_rest(bus: &Bus) -> usize {
+pub fn descriptors_at_rest(bus: &Bus) -> usize {
     let count = || {
         (0..3).for_each(|_| drop(bus.status()));
         descriptors_of(bus.pid()).len()

@@ -9,6 +9,7 @@ use busway_tests::*;
 use rustix::process::Signal;
 
 use crate::descriptors::file_with;
+use crate::flights::descriptors_at_rest;
 
 pub fn register(suite: &mut Suite) {
     add!(
@@ -132,7 +133,8 @@ fn visit(bus: &Bus, resident: &mut Client, round: usize) {
 
 fn descriptors_are_given_back_when_clients_leave(bus: &Bus) {
     let mut resident = bus.client();
-    let before = descriptors_of(bus.pid()).len();
+    let is_stocked = bus.target().is_accelerated();
+    let before = if is_stocked { descriptors_at_rest(bus) } else { descriptors_of(bus.pid()).len() };
     (0..scaled(100, 10)).for_each(|round| visit(bus, &mut resident, round));
     eventually("the bus has as few descriptors as before", || descriptors_of(bus.pid()).len() <= before);
 }
