@@ -28,24 +28,19 @@ pub fn claim() -> io::Result<()> {
     Ok(())
 }
 
-/// The bus has started, or has finished a reload.
+/// Reloads are not announced: any client can ask for one, and the manager's socket blocks when it is full.
 pub fn ready() {
-    send(&[NotifyState::Ready]);
-}
-
-pub fn reloading() {
-    let now = NotifyState::monotonic_usec_now();
-    send(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    send(&NotifyState::Ready);
 }
 
 pub fn stopping() {
-    send(&[NotifyState::Stopping]);
+    send(&NotifyState::Stopping);
 }
 
-fn send(states: &[NotifyState<'_>]) {
+fn send(state: &NotifyState<'_>) {
     let Some((socket, manager)) = MANAGER.get() else { return };
-    let text: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let text = format!("{state}\n");
     if let Err(error) = socket.send_to_addr(text.as_bytes(), manager) {
-        tracing::warn!("cannot tell the service manager {}: {error}", text.trim_end());
+        tracing::warn!("cannot tell the service manager {state}: {error}");
     }
 }

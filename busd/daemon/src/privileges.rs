@@ -78,10 +78,13 @@ impl FromStr for Ids {
     }
 }
 
-/// A process that had privileges ends up with no_new_privs, which its later children inherit.
+/// A process that began as root also gets no_new_privs, which its later children inherit. Any other user's bus may
+/// still need dbus-daemon's setuid helper, and its services may need sudo.
 pub fn drop_all(user: Option<&Ids>) -> Result<()> {
     let held = thread::capabilities(None).context("cannot read this process's capabilities")?;
-    if held.effective.contains(CapabilitySet::SETPCAP) {
+    let ids = unistd::getresuid()?;
+    let was_root = [ids.real, ids.effective, ids.saved].into_iter().any(Uid::is_root);
+    if was_root && held.effective.contains(CapabilitySet::SETPCAP) {
         // It fails at the first number that this kernel does not know.
         let _ = each_capability().try_for_each(thread::remove_capability_from_bounding_set);
     }
@@ -90,7 +93,7 @@ pub fn drop_all(user: Option<&Ids>) -> Result<()> {
             format!("cannot become uid {}, as <user> asks; start the bus as root or as that user", user.uid)
         })?;
     }
-    if !held.permitted.is_empty() {
+    if was_root && !held.permitted.is_empty() {
         // Otherwise root would get them all back by executing anything.
         thread::set_no_new_privs(true).context("cannot set no_new_privs")?;
     }

@@ -20,7 +20,11 @@ pub fn register(suite: &mut Suite) {
         Target::BUSD,
         [only_the_launcher_keeps_any_privilege, a_service_runs_as_its_user, the_launcher_reports_failures]
     );
-    add!(suite, Target::DAEMON, [a_bus_that_cannot_become_its_user_does_not_serve]);
+    add!(
+        suite,
+        Target::DAEMON,
+        [a_bus_that_cannot_become_its_user_does_not_serve, a_bus_started_as_its_user_can_use_a_setuid_helper]
+    );
 }
 
 /// A bus that runs as `daemon`, and whose services have a user of their own.
@@ -78,6 +82,25 @@ fn a_bus_that_cannot_become_its_user_does_not_serve(target: Target) {
     let mut command = setup.command();
     let complaint = without(CapabilitySet::SETUID, || refusal(&mut command));
     assert!(complaint.contains("<user>"), "{complaint}");
+}
+
+/// That is how dbus 1.16's unit starts it.
+fn a_bus_started_as_its_user_can_use_a_setuid_helper(target: Target) {
+    let User { uid, gid, .. } = User::named("daemon");
+    require(
+        CapabilitySet::KILL | CapabilitySet::AUDIT_WRITE,
+        "starting another user's bus with a capability",
+    );
+    let setup = Setup::new(target);
+    fs::set_permissions(setup.dir(), fs::Permissions::from_mode(0o777)).unwrap();
+    let (bus, mut command) = (setup.command(), std::process::Command::new(tool("setpriv")));
+    command.args([format!("--reuid={uid}"), format!("--regid={gid}"), "--clear-groups".into()]);
+    command.args(["--inh-caps=+audit_write", "--ambient-caps=+audit_write"]);
+    command.arg(bus.get_program()).args(bus.get_args());
+    let bus = Bus::spawn(setup, &mut command);
+    let status = status_of(bus.pid());
+    assert_is_powerless(&status);
+    assert!(status.contains("NoNewPrivs:\t0"), "{status}");
 }
 
 fn only_the_launcher_keeps_any_privilege(target: Target) {

@@ -134,7 +134,9 @@ fn the_process_that_reads_clients_holds_no_capability(bus: &Bus) {
         }
         // Otherwise root would get them all back by executing anything.
         assert!(
-            status.contains("NoNewPrivs:\t1") || status.contains("CapBnd:\t0000000000000000"),
+            !status.contains("Uid:\t0\t")
+                || status.contains("NoNewPrivs:\t1")
+                || status.contains("CapBnd:\t0000000000000000"),
             "{status}"
         );
     }

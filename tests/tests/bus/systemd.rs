@@ -75,9 +75,10 @@ fn a_passed_socket_is_served_and_each_state_is_notified(target: Target) {
     let pid = client.call(Message::driver("GetConnectionUnixProcessID").arg(DRIVER)).value();
     assert_eq!(pid, unit.process.id().into(), "the main process is the bus");
     assert!(!unit.setup.dir().join("bus").exists());
-    unit.process.signal(Signal::HUP);
-    unit.expect("RELOADING=1");
-    unit.expect("READY=1");
+    // More reloads than the manager's socket has room for, and it reads nothing meanwhile.
+    for _ in 0..if target == Target::Reference { 0 } else { scaled(600, 3) } {
+        assert!(client.call(Message::driver("ReloadConfig")).body.is_empty());
+    }
     unit.process.signal(Signal::TERM);
     unit.expect("STOPPING=1");
     unit.process.finish().success();

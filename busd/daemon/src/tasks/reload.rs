@@ -5,7 +5,7 @@ use super::Daemon;
 use crate::aside::aside;
 use crate::options::Source;
 use crate::server::Server;
-use crate::{notify, sys};
+use crate::sys;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
@@ -73,7 +73,6 @@ pub fn soon(daemon: &Rc<Daemon>) {
 }
 
 pub async fn load(daemon: Rc<Daemon>) {
-    notify::reloading();
     let source = daemon.reloader.source.clone();
     match aside(move || source.load().map_err(io::Error::other)).await.flatten() {
         Ok(mut config) => {
@@ -87,5 +86,4 @@ pub async fn load(daemon: Rc<Daemon>) {
             daemon.with(|server| server.reload_failed(&error));
         }
     }
-    notify::ready();
 }
