@@ -132,9 +132,13 @@ fn visit(bus: &Bus, resident: &mut Client, round: usize) {
 
 fn descriptors_are_given_back_when_clients_leave(bus: &Bus) {
     let mut resident = bus.client();
-    let before = descriptors_of(bus.pid()).len();
-    (0..scaled(100, 10)).for_each(|round| visit(bus, &mut resident, round));
-    eventually("the bus has as few descriptors as before", || descriptors_of(bus.pid()).len() <= before);
+    let before = descriptors_of(bus.pid());
+    (0..scaled(100, 20)).for_each(|round| visit(bus, &mut resident, round));
+    // An accelerated bus keeps a few fresh pairs of sockets in stock.
+    let stock = if bus.target().is_accelerated() { 16 } else { 0 };
+    eventually_none("the bus to close", || {
+        descriptors_of(bus.pid()).into_iter().filter(|target| !before.contains(target)).skip(stock).collect()
+    });
 }
 
 fn lanes_are_given_back_when_clients_leave(bus: &Bus) {
