@@ -26,6 +26,13 @@ pub fn scaled<T>(full: T, light: T) -> T {
     if is_set("BUSWAY_TEST_LIGHT") { light } else { full }
 }
 
+/// Skips the test with `BUSWAY_TEST_LIGHT=1`. Under emulation, each load of the router takes several seconds.
+pub fn heavy_if(is_heavy: bool) {
+    if scaled(false, is_heavy) {
+        skip("too heavy for BUSWAY_TEST_LIGHT=1");
+    }
+}
+
 /// Ends a test that needs the lane on a machine that cannot load it.
 pub(crate) fn no_lane(cause: &str) -> ! {
     assert!(!is_set("BUSWAY_REQUIRE_LANE"), "BUSWAY_REQUIRE_LANE=1, but there is no lane: {cause}");

@@ -14,7 +14,7 @@ mod wire;
 
 pub use bus::Bus;
 pub use client::Client;
-pub use env::{binary, deadline, scaled, tool};
+pub use env::{binary, deadline, heavy_if, scaled, tool};
 pub use link::{Hand, Link, Via, address_value, hex};
 pub use process::{Output, Process, eventually, eventually_none, on_a_thread, run};
 pub use runner::{Suite, or_skip, skip};

@@ -1,7 +1,7 @@
 //! Runs each test once for each of its targets.
 //!
 //! Loading the router takes seconds under emulation, so a test that takes a `&Bus` borrows one that earlier
-//! tests have used. It has that bus to itself, and the bus is lent again only if the test passed and all its
+//! tests have used. It has that bus to itself, and the bus is lent again only if the test did not fail and its
 //! clients have left. A test that takes a `Target` starts its own.
 
 use std::any::Any;
@@ -49,9 +49,12 @@ impl<F: Fn(&Bus) + Clone + Send + 'static> Test<Bus> for F {
     fn run(self, target: Target, pool: &Pool) {
         let idle = pool.0.lock().unwrap().extract_if(.., |bus| bus.target() == target).next();
         let bus = idle.unwrap_or_else(|| Bus::start(target));
-        self(&bus);
-        bus.reset();
-        pool.0.lock().unwrap().push(bus);
+        let result = panic::catch_unwind(AssertUnwindSafe(|| self(&bus)));
+        if result.as_ref().err().is_none_or(|payload| payload.is::<Skipped>()) {
+            bus.reset();
+            pool.0.lock().unwrap().push(bus);
+        }
+        result.unwrap_or_else(|payload| panic::resume_unwind(payload));
     }
 }
 

@@ -215,7 +215,7 @@ fn two_threads_writing_at_once_deliver_only_whole_and_true_messages(bus: &Bus) {
         taken.collect::<Vec<_>>()
     };
     let mut delivered = 0;
-    for _ in 0..scaled(100, 10) {
+    for _ in 0..scaled(100, 5) {
         let taken = std::thread::scope(|scope| {
             [1..50, 50..100]
                 .map(|serials| scope.spawn(|| write(serials)))

@@ -173,9 +173,7 @@ fn sizes_around_pages_and_buffers_arrive_whole_and_in_order(bus: &Bus) {
 }
 
 fn a_message_of_128_mib_arrives_whole(bus: &Bus) {
-    if scaled(false, true) {
-        skip("too heavy for BUSWAY_TEST_LIGHT=1");
-    }
+    heavy_if(true);
     let [mut sender, mut recipient] = bus.clients();
     let signal = signal_of_length(128 << 20, &sender, &recipient);
     pass(&mut sender, signal, &mut recipient);

@@ -39,6 +39,8 @@ fn assert_fatal(bus: &Bus, mut sender: Client, bytes: &[u8], witness: &mut Clien
 }
 
 fn disconnects_the_sender(bus: &Bus, fault: Fault) {
+    // It is the sender's lane that matters, and `inline` has the same.
+    heavy_if(bus.target() == Target::Mixed);
     let [sender, mut witness] = bus.clients();
     let bytes = fault(Message::signal("Faulty").to(&witness.name()).serial(1000));
     assert_fatal(bus, sender, &bytes, &mut witness);
@@ -72,9 +74,7 @@ fn a_call_to_the_driver_is_validated_too(bus: &Bus) {
 }
 
 fn an_array_above_64_mib_disconnects_the_sender(bus: &Bus) {
-    if scaled(false, true) {
-        skip("too heavy for BUSWAY_TEST_LIGHT=1");
-    }
+    heavy_if(true);
     let [sender, mut witness] = bus.clients();
     let signal = Message::signal("Long").to(&witness.name()).arg(Value::pattern((64 << 20) + 1));
     assert_fatal(bus, sender, &signal.serial(1000).encode(), &mut witness);

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn nothing_is_lost_or_out_of_order_on_one_cpu(target: Target) {
+    heavy_if(target == Target::Mixed);
     on_cpus(1, || exercise(target, 1000));
 }
 
@@ -81,19 +82,18 @@ impl Worker {
 
 fn exercise(target: Target, seed: u64) {
     let bus = Bus::start(target);
-    let mut seeds = seed..;
+    let (mut seeds, sends) = (seed.., scaled(150, 60));
     let mut start = |role, topics: &[&str]| Worker::start(&bus, seeds.next().unwrap(), role, topics);
-    let residents = QUIET.map(|topic| start(Role::Resident, &[CROWDED, topic]));
+    let residents = QUIET.map(|topic| start(Role::Resident(sends), &[CROWDED, topic]));
 
     let mut histories = Vec::new();
     for round in 0..scaled(10, 2) {
-        let sends = scaled(150, 60) + 7 * round;
-        let topics = [CROWDED, QUIET[round as usize % QUIET.len()]];
+        let topics = [CROWDED, QUIET[round % QUIET.len()]];
         let mut roles = [Role::Visitor(sends), Role::Victim(sends)];
         // On `mixed`, this gives each role each lane.
-        roles.rotate_left(round as usize % 2);
+        roles.rotate_left(round % 2);
         let mut visitors = [start(roles[0], &topics), start(roles[1], &topics[..1])];
-        visitors.rotate_left(round as usize % 2);
+        visitors.rotate_left(round % 2);
         histories.extend(visitors.map(Worker::history));
     }
 

@@ -148,6 +148,7 @@ fn the_process_that_reads_clients_holds_no_program_or_link(bus: &Bus) {
 }
 
 fn the_helper_does_not_outlive_a_killed_bus(target: Target) {
+    heavy_if(true);
     let bus = Bus::start(target);
     let [helper] = children_of(bus.pid())[..] else { panic!("expected one child") };
     bus.stop(Signal::KILL);
@@ -158,6 +159,7 @@ fn the_helper_does_not_outlive_a_killed_bus(target: Target) {
 }
 
 fn an_ordinary_user_gets_the_lane_only_if_listed(target: Target) {
+    heavy_if(true);
     let mut setup = Setup::new(target);
     setup.policy += r#"<allow user="*"/>"#;
     let mut command = setup.command();

@@ -211,6 +211,7 @@ fn hundreds_of_calls_can_be_pending(bus: &Bus) {
 }
 
 fn the_limit_on_pending_calls_counts_both_lanes(target: Target) {
+    heavy_if(target == Target::Mixed);
     let bus = Setup::new(target).limit("max_replies_per_connection", 4).start();
     for lengths in [[10; 4], [40_000; 4], [10, 40_000, 10, 40_000]] {
         let [mut caller, mut callee] = bus.clients();

@@ -78,6 +78,7 @@ fn a_slow_listener_delays_no_other_listener(bus: &Bus) {
 }
 
 fn the_backlog_of_a_client_that_never_reads_is_bounded(target: Target) {
+    heavy_if(target == Target::Mixed);
     let bus = Setup::new(target).limit("max_outgoing_bytes", 1 << 20).start();
     let [mut deaf, mut other, mut caller] = bus.clients();
     // 12 MB: more than the limit, a socket's buffer and a window together.
@@ -153,6 +154,7 @@ fn lanes_are_given_back_when_clients_leave(bus: &Bus) {
 }
 
 fn clients_read_their_backlog_and_then_the_end_when_the_bus_is_killed(target: Target) {
+    heavy_if(target == Target::Mixed);
     let bus = Bus::start(target);
     let [mut reader, mut idle, mut sender] = bus.clients();
     let serial = sender.send(Message::signal("Backlog").to(&reader.name()));

@@ -91,6 +91,7 @@ fn an_abstract_address_takes_clients(target: Target) {
 }
 
 fn an_abstract_address_cannot_be_required_to_have_a_lane(target: Target) {
+    heavy_if(target.is_accelerated());
     let setup = listening(target, |dir| format!("unix:abstract={}/bus", dir.display()));
     assert!(refusal(&mut setup.command()).contains("abstract"));
 }
@@ -117,6 +118,7 @@ fn a_dir_address_is_a_socket_in_that_directory(target: Target) {
 }
 
 fn a_runtime_address_is_bus_in_the_runtime_directory(target: Target) {
+    heavy_if(target.is_accelerated());
     let setup = listening(target, |_| "unix:runtime=yes".into());
     let mut command = setup.command();
     command.env("XDG_RUNTIME_DIR", setup.dir());
@@ -132,6 +134,7 @@ fn escapes_in_an_address_are_undone_and_printed_again(target: Target) {
 }
 
 fn two_addresses_lead_to_one_bus(target: Target) {
+    heavy_if(target.is_accelerated());
     let mut setup = Setup::new(target);
     setup.listen.push(format!("unix:path={}/other", setup.dir().display()));
     let bus = setup.start();
@@ -162,6 +165,7 @@ fn the_session_flag_needs_no_file_of_ours(target: Target) {
 }
 
 fn sigterm_ends_the_bus_and_removes_its_sockets(target: Target) {
+    heavy_if(target.is_accelerated());
     let bus = Bus::start(target);
     let mut client = bus.client();
     assert_eq!(sockets_in(bus.dir()).len(), if target.is_accelerated() { 2 } else { 1 });

@@ -37,12 +37,12 @@ pub struct Plan {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Role {
-    /// Works until it is told to stop.
-    Resident,
+    /// Makes so many sends for each client that it meets, and answers calls until it is told to exit.
+    Resident(usize),
     /// Exits after so many sends, without reading further.
-    Visitor(u32),
+    Visitor(usize),
     /// Prints a line after so many sends, and works on until it is killed.
-    Victim(u32),
+    Victim(usize),
 }
 
 struct Worker {
@@ -50,6 +50,8 @@ struct Worker {
     rng: fastrand::Rng,
     journal: BufWriter<File>,
     peers: Vec<String>,
+    /// How many clients it has ever heard from.
+    met: usize,
     calls: HashSet<u32>,
     open_calls: HashSet<u32>,
     releases: HashSet<u32>,
@@ -71,6 +73,7 @@ pub fn work(plan: Plan) {
         rng: fastrand::Rng::with_seed(plan.seed),
         journal: BufWriter::new(File::create(&plan.journal).unwrap()),
         peers: Vec::new(),
+        met: 0,
         calls: HashSet::new(),
         open_calls: HashSet::new(),
         releases: HashSet::new(),
@@ -91,8 +94,9 @@ impl Worker {
             if let Some(stop) = self.stop.take_if(|_| self.open_calls.is_empty()) {
                 self.client.send(stop.reply());
             }
+            let is_idle = self.stopped || matches!(role, Role::Resident(each) if sends >= each * self.met);
             // Waiting for answers makes the pauses in which a declined sender gets back to the kernel.
-            if self.stopped || self.open_calls.len() > self.rng.usize(..2) || self.client.has_input() {
+            if is_idle || self.open_calls.len() > self.rng.usize(..2) || self.client.has_input() {
                 let message = self.client.recv();
                 match (message.text(field::INTERFACE), message.member()) {
                     (STEERING, "Stop") => (self.stop, self.stopped) = (Some(message), true),
@@ -190,6 +194,7 @@ impl Worker {
         }
         if sender != self.client.name() && !self.peers.contains(&sender) {
             self.peers.push(sender.clone());
+            self.met += 1;
         }
         self.note(Event::Received { sender: sender.clone(), serial });
         if message.kind == kind::CALL {
