@@ -42,6 +42,15 @@ mod runtime {
     #[link(name = "c")]
     unsafe extern "C" {}
 
+    // Without LTO, `core`'s unwinding tables name this function of `std`, and no process could load the library.
+    // Nothing unwinds through `core`, so it is never called.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    core::arch::global_asm!(
+        ".globl rust_eh_personality",
+        ".hidden rust_eh_personality",
+        ".set rust_eh_personality, 0",
+    );
+
     /// The library imports `abort` only if a panic can be reached, and a test checks that it does not.
     #[panic_handler]
     fn panic(_: &core::panic::PanicInfo) -> ! {
