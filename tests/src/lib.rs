@@ -17,7 +17,7 @@ pub use bus::Bus;
 pub use client::Client;
 pub use env::{binary, deadline, heavy_if, scaled, tool};
 pub use link::{Hand, Link, Via, address_value, hex};
-pub use process::{Output, Process, eventually, eventually_none, on_a_thread, run};
+pub use process::{Output, Process, eventually, on_a_thread, run};
 pub use runner::{Suite, or_skip, skip};
 pub use setup::{Setup, Target, limit};
 pub use status::{Status, Traffic};

@@ -1,6 +1,5 @@
 //! Child processes. None outlives its handle, and no wait for one outlasts the deadline.
 
-use std::fmt::Debug;
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::os::fd::AsFd;
@@ -22,25 +21,12 @@ pub(crate) fn ready(fd: impl AsFd, events: PollFlags, time: Duration) -> bool {
 
 /// Waits for a state that no event announces.
 #[track_caller]
-pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    assert!(comes_true(holds), "gave up waiting until {what}");
-}
-
-/// Waits until a list is empty, and shows what is left if it never is.
-#[track_caller]
-pub fn eventually_none<T: Debug>(what: &str, mut list: impl FnMut() -> Vec<T>) {
-    assert!(comes_true(|| list().is_empty()), "gave up waiting for {what} {:?}", list());
-}
-
-fn comes_true(mut holds: impl FnMut() -> bool) -> bool {
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        if start.elapsed() > deadline() {
-            return false;
-        }
+        assert!(start.elapsed() <= deadline(), "gave up waiting until {what}");
         std::thread::sleep((start.elapsed() / 4).min(Duration::from_millis(100)));
     }
-    true
 }
 
 /// Runs `work` on a thread of its own, which may change its CPUs, user or capabilities, and so its children's.

@@ -77,7 +77,7 @@ fn a_passed_socket_is_served_and_each_state_is_notified(target: Target) {
     assert!(!unit.setup.dir().join("bus").exists());
     // More reloads than the manager's socket has room for, and it reads nothing meanwhile.
     for _ in 0..if target == Target::Reference { 0 } else { scaled(600, 3) } {
-        assert!(client.call(Message::driver("ReloadConfig")).body.is_empty());
+        assert_eq!(client.call(Message::driver("ReloadConfig")).kind, kind::RETURN);
     }
     unit.process.signal(Signal::TERM);
     unit.expect("STOPPING=1");
