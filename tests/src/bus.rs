@@ -72,6 +72,11 @@ impl Bus {
         log.get(self.old_log.load(Ordering::Relaxed)..).unwrap_or(&log).into()
     }
 
+    /// Whether busd has begun, during this test, to leave lines out of its log.
+    pub fn has_rationed_its_log(&self) -> bool {
+        self.log().contains("leaving them out")
+    }
+
     /// How the next client should connect.
     pub fn next_via(&self) -> Via {
         let index = self.clients.fetch_add(1, Ordering::Relaxed);

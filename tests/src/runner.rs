@@ -1,8 +1,8 @@
 //! Runs each test once for each of its targets.
 //!
 //! Loading the router takes seconds under emulation, so a test that takes a `&Bus` borrows one that earlier
-//! tests have used. It has that bus to itself, and the bus is lent again only if the test did not fail and its
-//! clients have left. A test that takes a `Target` starts its own.
+//! tests have used. It has that bus to itself, and the bus is lent again only if the test did not fail, its
+//! clients have left, and it still logs everything. A test that takes a `Target` starts its own.
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
@@ -50,7 +50,8 @@ impl<F: Fn(&Bus) + Clone + Send + 'static> Test<Bus> for F {
         let idle = pool.0.lock().unwrap().extract_if(.., |bus| bus.target() == target).next();
         let bus = idle.unwrap_or_else(|| Bus::start(target));
         let result = panic::catch_unwind(AssertUnwindSafe(|| self(&bus)));
-        if result.as_ref().err().is_none_or(|payload| payload.is::<Skipped>()) {
+        if result.as_ref().err().is_none_or(|payload| payload.is::<Skipped>()) && !bus.has_rationed_its_log()
+        {
             bus.reset();
             pool.0.lock().unwrap().push(bus);
         }

@@ -45,7 +45,9 @@ fn disconnects_the_sender(bus: &Bus, fault: Fault) {
     let bytes = fault(Message::signal("Faulty").to(&witness.name()).serial(1000));
     assert_fatal(bus, sender, &bytes, &mut witness);
     if bus.target() != Target::Reference {
-        eventually("the log names the process", || bus.log().contains(&std::process::id().to_string()));
+        eventually("the log names the process", || {
+            bus.log().contains(&std::process::id().to_string()) || bus.has_rationed_its_log()
+        });
     }
 }
 
