@@ -2,9 +2,13 @@
 # Makes busd the bus of the next boot, once. An administrator's later choice survives upgrades.
 . ./common.sh
 
+# link_to_busd SCOPE
 link_to_busd() {
+    rm -f "/etc/systemd/$1/dbus.service"
+    # dbus-broker's package has to forget the link, or purging it would delete ours.
+    deb-systemd-helper "--$1" purge dbus-broker.service >/dev/null || true
     mkdir -p "/etc/systemd/$1"
-    ln -sfn "/usr/lib/systemd/$1/busd.service" "/etc/systemd/$1/dbus.service"
+    ln -s "/usr/lib/systemd/$1/busd.service" "/etc/systemd/$1/dbus.service"
 }
 
 # may_serve FLAG: whether busd can be the bus of that configuration.
@@ -36,19 +40,6 @@ take_over() {
     hand_on "$1" "$(basename "${old:-dbus.service}")" "/usr/lib/systemd/$1/busd.service"
 }
 
-# outlive_broker SCOPE: keeps the link when dbus-broker's package goes. Its purge may have run, or may come later.
-outlive_broker() {
-    if unit_file "$1" dbus-broker.service >/dev/null; then
-        return 0
-    fi
-    if is_ours "$1" || { grep -qs dbus-broker "$state/$1" && ! [ -e "/etc/systemd/$1/dbus.service" ]; }; then
-        DPKG_MAINTSCRIPT_PACKAGE=dbus-broker deb-systemd-helper "--$1" purge dbus-broker.service >/dev/null || true
-        link_to_busd "$1"
-        mkdir -p "$state"
-        echo >"$state/$1"
-    fi
-}
-
 case $1 in
 configure | abort-remove)
     if ! { [ -e "$state/system" ] && [ -e "$state/user" ]; } && may_serve --system; then
@@ -65,9 +56,11 @@ configure | abort-remove)
 triggered)
     case $2 in
     *dbus-broker.service*)
-        outlive_broker system
-        outlive_broker user
-        reload_systemd
+        for scope in system user; do
+            if is_ours $scope; then
+                link_to_busd $scope
+            fi
+        done
         ;;
     esac
     if is_booted && systemctl --quiet is-active busd.service; then

@@ -23,6 +23,9 @@ give_back() {
         [ "$1" = user ] || echo "busway: no other system bus is installed. Install dbus or dbus-broker." >&2
         return 0
     fi
+    if [ "${next##*/}" = dbus-broker.service ]; then
+        deb-systemd-helper "--$1" update-state dbus-broker.service >/dev/null || true
+    fi
     hand_on "$1" busd.service "$next"
     [ "$1" = user ] || ask_for_reboot "${next##*/} becomes the bus again"
 }

@@ -13,6 +13,8 @@ check() {
     for name; do
         started=$SECONDS
         (
+            # The trace stays out of what the checks capture.
+            exec {BASH_XTRACEFD}>&2
             set -ex
             "$name"
         ) &>/run/check.log
@@ -48,7 +50,7 @@ call() { dbus-send --system --print-reply --dest="$1" / "test.Echo.$2"; }
 niceness() { cut -d' ' -f19 "/proc/$1/stat"; }
 has_loaded() { grep -qF "$2" "/proc/$(pid_of "$1")/maps"; }
 # The guest has no network, so a TCP socket is a lane.
-has_lane() { prints '"TCP"' getfattr -n system.sockprotoname "/proc/$1/fd/"*; }
+has_lane() { getfattr -n system.sockprotoname "/proc/$1/fd/"* 2>/dev/null | grep '"TCP"'; }
 
 # serve NAME SETTING...: runs a service that owns test.NAME and answers every call.
 serve() {
@@ -182,7 +184,7 @@ init_keeps_its_stored_descriptors_and_regains_the_lane_after_a_reexec() {
     stored=$(show systemd-journald NFileDescriptorStore)
     ((stored > 0))
     systemctl daemon-reexec
-    eventually prints active as_user systemctl is-active dbus
+    eventually as_user systemctl is-active dbus
     has_lane 1
     (($(show systemd-journald NFileDescriptorStore) >= stored))
     prints passed systemd-run --wait --pipe echo passed
@@ -267,6 +269,7 @@ a_purge_brings_dbus_broker_back() {
     dpkg --purge busway
     the_running_bus_is_undisturbed
     [[ $(show dbus Id) == dbus-broker.service && $(readlink /etc/systemd/user/dbus.service) == */dbus-broker.service ]]
+    grep dbus.service /var/lib/systemd/deb-systemd-helper-enabled/dbus-broker.service.dsh-also
     systemctl restart dbus
     [[ $(program_of dbus) == /usr/bin/dbus-broker-launch ]]
     note_the_running_bus
