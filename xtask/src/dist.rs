@@ -34,11 +34,11 @@ pub fn main(args: &Args) -> Result<()> {
 
 /// Writes the package into `directory`, and returns its file.
 pub fn build(directory: &Path) -> Result<PathBuf> {
-    let binaries = Binaries::get()?;
     let work = tempfile::Builder::new().prefix("busway-dist-").tempdir()?;
-    let tree = work.path().join("tree");
-    install::lay_out(&binaries, &tree, "/usr")?;
+    let tree = work.path().join("debian/busway");
+    install::lay_out(&Binaries::get()?, &tree, "/usr")?;
     install::write(&tree.join("usr").join(DOCUMENTS).join("copyright"), COPYRIGHT, 0o644)?;
+    install::write(&tree.join("DEBIAN/triggers"), install::source("debian/triggers")?, 0o644)?;
 
     // For dpkg, a tilde sorts a pre-release before its release.
     let version = env!("CARGO_PKG_VERSION").replace('-', "~");
@@ -48,9 +48,8 @@ pub fn build(directory: &Path) -> Result<PathBuf> {
         .replace("@version@", &version)
         .replace("@architecture@", &architecture)
         .replace("@size@", usage.trim_end_matches(['\t', '.']))
-        .replace("@libraries@", &libraries(&binaries, work.path())?);
+        .replace("@libraries@", &libraries(work.path())?);
     install::write(&tree.join("DEBIAN/control"), control, 0o644)?;
-    install::write(&tree.join("DEBIAN/triggers"), install::source("debian/triggers")?, 0o644)?;
     for name in ["postinst", "prerm", "postrm"] {
         let script = install::source(&format!("debian/{name}.sh"))?;
         let (_, body) =
@@ -68,10 +67,11 @@ pub fn build(directory: &Path) -> Result<PathBuf> {
 }
 
 /// The packages that hold the shared libraries which the binaries need.
-fn libraries(binaries: &Binaries, work: &Path) -> Result<String> {
+fn libraries(work: &Path) -> Result<String> {
     // dpkg-shlibdeps insists on a source package around it.
     install::write(&work.join("debian/control"), "Source: busway\n", 0o644)?;
-    let files = [binaries.busd(), binaries.busdctl(), binaries.library()];
+    let files = ["bin/busd", "bin/busdctl", "lib/busway/libbusway.so"]
+        .map(|file| format!("debian/busway/usr/{file}"));
     let line =
         Command::new("dpkg-shlibdeps").args(["-O", "--warnings=0"]).args(files).current_dir(work).read()?;
     Ok(line.strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps named no library")?.to_owned())

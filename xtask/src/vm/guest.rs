@@ -32,6 +32,9 @@ const COMPLAINTS: &[&str] = &[
     "Out of memory",
 ];
 
+/// What each first process prints before all else.
+const STARTED: &str = "init has started";
+
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Guest {
@@ -47,6 +50,22 @@ pub struct Guest {
 
 /// Returns the status of the guest's job.
 pub fn run(guest: &Guest, timeout: Duration, signals: &mut Signals) -> Result<u8> {
+    let mut outcome = boot(guest, timeout, signals)?;
+    if is_emulators_fault(&outcome.0) {
+        eprintln!("xtask: the kernel crashed before it ran anything of ours; booting it once more");
+        outcome = boot(guest, timeout, signals)?;
+    }
+    let (console, verdict) = outcome;
+    verdict.inspect_err(|_| eprintln!("xtask: the guest's console:\n{console}"))
+}
+
+/// While a booting kernel patches its own code, another emulated processor can meet a breakpoint that is gone.
+fn is_emulators_fault(console: &str) -> bool {
+    console.contains("int3: ") && !console.contains(STARTED)
+}
+
+/// Returns the console's text, and the verdict.
+fn boot(guest: &Guest, timeout: Duration, signals: &mut Signals) -> Result<(String, Result<u8>)> {
     let Guest { kernel, parameters, .. } = guest;
     let work = tempfile::Builder::new().prefix("busway-vm-").tempdir()?;
     write_initramfs(guest, work.path()).context("cannot make the initramfs")?;
@@ -84,7 +103,7 @@ pub fn run(guest: &Guest, timeout: Duration, signals: &mut Signals) -> Result<u8
     } else {
         judge(&console, &read("report")?, preemption)
     };
-    verdict.inspect_err(|_| eprintln!("xtask: the guest's console:\n{console}"))
+    Ok((console, verdict))
 }
 
 /// The job's status, if the guest was sound.
@@ -125,7 +144,7 @@ fn write_initramfs(guest: &Guest, work: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::judge;
+    use super::{is_emulators_fault, judge};
 
     const REPORT: &str = "preempt none voluntary (full) \r\nstatus 3\r\n";
 
@@ -139,6 +158,12 @@ mod tests {
         let error =
             judge("[ 5.0] WARNING: CPU: 1 PID: 7 at net/core/stream.c\r\n", REPORT, "full").unwrap_err();
         assert!(error.to_string().contains("net/core/stream.c"));
+    }
+
+    #[test]
+    fn a_crash_is_blamed_on_the_emulator_only_before_init_starts() {
+        assert!(is_emulators_fault("[ 3.7] Oops: int3: 0000 [#1]"));
+        assert!(!is_emulators_fault("init has started\r\n[ 3.7] Oops: int3: 0000 [#1]"));
     }
 
     #[test]

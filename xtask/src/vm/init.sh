@@ -19,6 +19,7 @@ if [ "${1-}" = moved ]; then
     exec $busybox poweroff -f
 fi
 
+echo 'init has started'
 /busybox mkdir -p /bin /host /scratch /new
 /busybox --install -s /bin
 export PATH=/bin

@@ -4,6 +4,7 @@
 # If it fails, the kernel panics and QEMU exits.
 set -eu
 
+echo 'init has started'
 /busybox mkdir -p /bin /new
 /busybox --install -s /bin
 export PATH=/usr/sbin:/usr/bin:/bin
@@ -15,11 +16,11 @@ mount -t devtmpfs dev /new/dev
 mount -t proc proc /new/proc
 mount -t sysfs sys /new/sys
 
-# One boot replaces dbus-daemon, and the other dbus-broker.
+# One boot replaces dbus-daemon, and the other dbus-broker. Without its path, dpkg would be busybox's.
 if [ "${scenario:?}" = accelerated ]; then
-    chroot /new dpkg --purge dbus-broker
+    chroot /new /usr/bin/dpkg --purge dbus-broker
 fi
-chroot /new dpkg --install /root/busway.deb
+chroot /new /usr/bin/dpkg --install /root/busway.deb
 echo /usr/lib/busway/libbusway.so >/new/etc/ld.so.preload
 
 cat >/new/etc/systemd/system/scenario.service <<UNIT
