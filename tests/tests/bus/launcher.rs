@@ -91,7 +91,7 @@ fn a_bus_started_as_its_user_can_use_a_setuid_helper(target: Target) {
         CapabilitySet::KILL | CapabilitySet::AUDIT_WRITE,
         "starting another user's bus with a capability",
     );
-    let setup = Setup::new(target);
+    let setup = Setup::new(target).with(r#"<policy context="default"><allow user="*"/></policy>"#);
     fs::set_permissions(setup.dir(), fs::Permissions::from_mode(0o777)).unwrap();
     let (bus, mut command) = (setup.command(), std::process::Command::new(tool("setpriv")));
     command.args([format!("--reuid={uid}"), format!("--regid={gid}"), "--clear-groups".into()]);
