@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::marshal::{Value, Writer};
 use crate::message::{Asker, Message};
 use crate::route::Letter;
+use crate::shares::{Charge, Shares};
 use crate::{Backlog, Bus, Host, Launch, PeerId, Service, Token, driver};
 
 pub(crate) const SYSTEMD: &str = "org.freedesktop.systemd1";
@@ -53,30 +54,39 @@ impl Waiter {
             Self::Message { from, .. } => *from,
         }
     }
+
+    fn size(&self) -> Backlog {
+        match self {
+            Self::Call(_) => Backlog::default(),
+            Self::Message { bytes, summary, .. } => {
+                Backlog { bytes: bytes.len(), descriptors: summary.unix_fds as usize }
+            }
+        }
+    }
 }
 
 struct Start {
     /// Of its timer and of its launch.
     token: Token,
     starter: Starter,
-    waiting: Vec<Waiter>,
+    /// The bus's own messages are charged to nobody.
+    waiting: Vec<(Waiter, Option<Charge>)>,
     /// What the waiting messages hold.
     backlog: Backlog,
 }
 
 impl Start {
-    fn push(&mut self, waiter: Waiter) {
-        if let Waiter::Message { bytes, summary, .. } = &waiter {
-            self.backlog.bytes += bytes.len();
-            self.backlog.descriptors += summary.unix_fds as usize;
-        }
-        self.waiting.push(waiter);
+    fn push(&mut self, waiter: Waiter, charge: Option<Charge>) {
+        self.backlog.bytes += waiter.size().bytes;
+        self.backlog.descriptors += waiter.size().descriptors;
+        self.waiting.push((waiter, charge));
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Activation {
     starts: BTreeMap<String, Start>,
+    shares: Shares,
     pub environment: BTreeMap<String, String>,
 }
 
@@ -84,11 +94,15 @@ impl Activation {
     /// Drops what a departed peer left waiting, as dbus-daemon does. The starts go on.
     pub fn remove_peer(&mut self, peer: PeerId) {
         for start in self.starts.values_mut() {
-            if start.waiting.iter().any(|waiter| waiter.peer() == Some(peer)) {
+            if start.waiting.iter().any(|(waiter, _)| waiter.peer() == Some(peer)) {
                 start.backlog = Backlog::default();
-                let others =
-                    std::mem::take(&mut start.waiting).into_iter().filter(|it| it.peer() != Some(peer));
-                others.for_each(|waiter| start.push(waiter));
+                for (waiter, charge) in std::mem::take(&mut start.waiting) {
+                    if waiter.peer() != Some(peer) {
+                        start.push(waiter, charge);
+                    } else if let Some(charge) = charge {
+                        self.shares.remove(charge);
+                    }
+                }
             }
         }
     }
@@ -161,11 +175,19 @@ impl Bus {
         if self.activation.starts.values().map(|start| start.waiting.len()).sum::<usize>() >= limit {
             return Err(Error::TooManyStarts(name.into(), limit));
         }
+        let sender = waiter.peer().and_then(|peer| self.peers.get(peer));
+        let charge = sender.map(|peer| Charge { uid: peer.credentials.uid, size: waiter.size() });
+        if let Some(charge) = charge {
+            self.activation.shares.check_room(charge, &self.settings.limits)?;
+        }
         let mut start = match self.activation.starts.remove(name) {
             Some(start) => start,
             None => self.begin_start(name, service, waiter.peer(), host)?,
         };
-        start.push(waiter);
+        if let Some(charge) = charge {
+            self.activation.shares.add(charge);
+        }
+        start.push(waiter, charge);
         self.activation.starts.insert(name.into(), start);
         Ok(())
     }
@@ -268,6 +290,9 @@ impl Bus {
         if starter == Starter::Host {
             host.end_launch(token, timed_out);
         }
-        Some(waiting)
+        for charge in waiting.iter().filter_map(|&(_, charge)| charge) {
+            self.activation.shares.remove(charge);
+        }
+        Some(waiting.into_iter().map(|(waiter, _)| waiter).collect())
     }
 }

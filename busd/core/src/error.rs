@@ -95,6 +95,8 @@ pub(crate) enum Error {
          (max_pending_service_starts={1})"
     )]
     TooManyStarts(Quote, usize),
+    #[error("Rejected: too much is waiting for services to start ({0}={1})")]
+    TooMuchWaiting(&'static str, usize),
     #[error("The activation environment would be larger than {0} bytes")]
     EnvironmentTooLarge(usize),
 
@@ -197,6 +199,7 @@ impl Error {
             | Self::MessageTooLong
             | Self::ReplyTooLong
             | Self::TooManyStarts(..)
+            | Self::TooMuchWaiting(..)
             | Self::EnvironmentTooLarge(_)
             | Self::RuleTooLong(..) => LIMITS_EXCEEDED,
             Self::WrongSignature { .. }

@@ -26,6 +26,7 @@ mod route;
 mod rule;
 mod service;
 mod settings;
+mod shares;
 mod watch;
 
 pub use bus::Bus;

@@ -36,7 +36,8 @@ pub struct Limits {
     pub max_match_rules_per_connection: usize,
     /// How many of a peer's calls may wait for their replies, on both lanes together.
     pub max_replies_per_connection: usize,
-    /// A peer with more than this queued is sent nothing new. The same goes for a name that is being started.
+    /// A peer with more than this queued is sent nothing new. The same goes for a name that is being started,
+    /// and for what one user has waiting for all such names.
     pub max_outgoing_bytes: usize,
     /// The same, for descriptors.
     pub max_outgoing_unix_fds: usize,

@@ -10,7 +10,7 @@ use busway_shared::frame::{field, flag};
 
 use crate::codec::{Arg, DRIVER, Draft, s};
 use crate::fake::{NOTHING, World, user};
-use crate::policy::{deny, interface, named, open};
+use crate::policy::{allow, deny, interface, named, open};
 
 pub const SYSTEMD: &str = "org.freedesktop.systemd1";
 
@@ -116,6 +116,30 @@ fn waiting_messages_are_bounded_in_number_bytes_and_descriptors() {
         let open = [(); 2].map(|()| call_with_descriptor(&mut world, a, "a.plain")());
         assert_eq!(open, [true, false]);
         assert_eq!(world.heard(a), ["LimitsExceeded"]);
+    }
+}
+
+#[test]
+fn what_waits_for_all_names_is_bounded_for_each_user_and_in_sum() {
+    let limits: [fn(&mut Settings); 2] =
+        [|it| it.limits.max_outgoing_bytes = 10, |it| it.limits.max_outgoing_unix_fds = 0];
+    for limit in limits {
+        let mut world = world(|it| {
+            it.services = (0..9).map(|n| (format!("a.n{n}"), services()["a.plain"].clone())).collect();
+            it.policy = open([allow(Action::User(None))]);
+            limit(it);
+        });
+        let [a, twin, b, c, d] = [1, 1, 2, 3, 4].map(|uid| world.join_as(user(uid), true));
+        let waits = |world: &mut World, from, n: u32| call_with_descriptor(world, from, &format!("a.n{n}"))();
+        let taken = [(a, 0), (twin, 1), (b, 2), (c, 3), (d, 4)].map(|(from, n)| waits(&mut world, from, n));
+        assert_eq!(taken, [true, false, true, true, false]);
+        assert_eq!([world.heard(twin), world.heard(d)], [["LimitsExceeded"]; 2]);
+        assert_eq!(world.ask(d, start("a.n5")), NOTHING);
+
+        world.leave(a);
+        assert!(waits(&mut world, twin, 6));
+        world.request(c, "a.n2", 0);
+        assert!(waits(&mut world, b, 7));
     }
 }
 
