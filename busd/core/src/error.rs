@@ -95,6 +95,11 @@ pub(crate) enum Error {
          (max_pending_service_starts={1})"
     )]
     TooManyStarts(Quote, usize),
+    #[error(
+        "This user already has {0} messages waiting for services to start (set max_pending_service_starts to \
+         allow more)"
+    )]
+    TooManyStartsOfUser(usize),
     #[error("Rejected: too much is waiting for services to start ({0}={1})")]
     TooMuchWaiting(&'static str, usize),
     #[error("The activation environment would be larger than {0} bytes")]
@@ -199,6 +204,7 @@ impl Error {
             | Self::MessageTooLong
             | Self::ReplyTooLong
             | Self::TooManyStarts(..)
+            | Self::TooManyStartsOfUser(_)
             | Self::TooMuchWaiting(..)
             | Self::EnvironmentTooLarge(_)
             | Self::RuleTooLong(..) => LIMITS_EXCEEDED,

@@ -46,6 +46,8 @@ pub struct Limits {
     pub max_connections_per_user: usize,
     /// How many messages may wait for services to start.
     pub max_pending_service_starts: usize,
+    /// How many of them may be one user's. No `<limit>` has this name.
+    pub max_pending_starts_per_user: usize,
     pub service_start_timeout: Duration,
     /// How long a call may wait for its reply, if not for ever.
     pub reply_timeout: Option<Duration>,
@@ -62,6 +64,7 @@ impl Default for Limits {
             max_completed_connections: 32_768,
             max_connections_per_user: 16_384,
             max_pending_service_starts: 16_384,
+            max_pending_starts_per_user: 4096,
             service_start_timeout: Duration::from_secs(25),
             reply_timeout: None,
         }

@@ -30,6 +30,9 @@ impl Shares {
     /// As in a queue, the message's own size does not count. It needs room only for what it carries.
     pub fn check_room(&self, charge: Charge, limits: &Limits) -> Result<(), Error> {
         let own = self.0.get(&charge.uid).copied().unwrap_or_default();
+        if own.messages >= limits.max_pending_starts_per_user {
+            return Err(Error::TooManyStartsOfUser(limits.max_pending_starts_per_user));
+        }
         let check = |amount: fn(Backlog) -> usize, name, limit: usize| {
             // A share that its last message overfilled takes nothing from the others.
             let full = limit.saturating_add(1);

@@ -93,6 +93,9 @@ pub fn reloadable(config: &Config) -> (Settings, Limits) {
         max_connections_per_user: set.count(Limit::MaxConnectionsPerUser, default.max_connections_per_user),
         max_pending_service_starts: set
             .count(Limit::MaxPendingServiceStarts, default.max_pending_service_starts),
+        // As in dbus-daemon, one user may take all of a configured limit.
+        max_pending_starts_per_user: set
+            .count(Limit::MaxPendingServiceStarts, default.max_pending_starts_per_user),
         service_start_timeout: set.time(Limit::ServiceStartTimeout).unwrap_or(default.service_start_timeout),
         reply_timeout: set.time(Limit::ReplyTimeout),
     };

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use busway_core::policy::Action;
-use busway_core::{PeerId, Service, Settings};
+use busway_core::{Limits, PeerId, Service, Settings};
 use busway_shared::frame::{field, flag};
 
 use crate::codec::{Arg, DRIVER, Draft, s};
@@ -141,6 +141,20 @@ fn what_waits_for_all_names_is_bounded_for_each_user_and_in_sum() {
         world.request(c, "a.n2", 0);
         assert!(waits(&mut world, b, 7));
     }
+}
+
+#[test]
+fn by_default_one_user_cannot_take_all_pending_starts() {
+    let mut world = world(|it| it.policy = open([allow(Action::User(None))]));
+    let [a, twin, b] = [1, 1, 2].map(|uid| world.join_as(user(uid), true));
+    for _ in 0..Limits::default().max_pending_service_starts / 4 {
+        assert_eq!(world.ask(a, start("a.plain")), NOTHING);
+    }
+    assert_eq!(world.ask(twin, start("a.unit")), ["LimitsExceeded"]);
+    assert_eq!(world.ask(twin, Draft::call("a.unit", 1)), ["LimitsExceeded"]);
+    assert_eq!(world.ask(b, start("a.unit")), NOTHING);
+    world.leave(a);
+    assert_eq!(world.ask(twin, start("a.unit")), NOTHING);
 }
 
 #[test]
