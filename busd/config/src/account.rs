@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::unistd::{Group, Uid, User};
 
 /// An entry of the user database.
@@ -28,29 +29,41 @@ impl Account {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     User,
     Group,
 }
 
+pub(crate) type LookUp = fn(Kind, &str) -> io::Result<u32>;
+
+pub(crate) fn look_up(kind: Kind, name: &str) -> io::Result<u32> {
+    match (number(name), kind) {
+        (Some(id), _) => Ok(id),
+        (None, Kind::User) => Account::find(name).map(|account| account.uid),
+        (None, Kind::Group) => entry(kind, name, Group::from_name(name)).map(|group| group.gid.as_raw()),
+    }
+}
+
 /// The answers of one load, so that all its rules agree and each name costs one look-up.
-#[derive(Default)]
 pub(crate) struct Ids {
-    answers: BTreeMap<(Kind, String), Result<u32, String>>,
+    look_up: LookUp,
+    answers: BTreeMap<(Kind, String), io::Result<u32>>,
     reported: BTreeSet<(PathBuf, String)>,
 }
 
 impl Ids {
+    pub fn new(look_up: LookUp) -> Self {
+        Self { look_up, answers: BTreeMap::new(), reported: BTreeSet::new() }
+    }
+
     /// The number of a user or group, or why it has none.
-    pub fn get(&mut self, kind: Kind, name: &str) -> Result<u32, String> {
-        let look_up = || match (number(name), kind) {
-            (Some(id), _) => Ok(id),
-            (None, Kind::User) => Account::find(name).map(|account| account.uid),
-            (None, Kind::Group) => entry(kind, name, Group::from_name(name)).map(|group| group.gid.as_raw()),
-        };
-        let answer = self.answers.entry((kind, name.to_owned()));
-        answer.or_insert_with(|| look_up().map_err(|cause| cause.to_string())).clone()
+    pub fn get(&mut self, kind: Kind, name: &str) -> &io::Result<u32> {
+        self.answers.entry((kind, name.to_owned())).or_insert_with(|| (self.look_up)(kind, name))
+    }
+
+    pub fn unresolved(self) -> BTreeSet<(Kind, String)> {
+        self.answers.into_iter().filter(|(_, answer)| answer.is_err()).map(|(key, _)| key).collect()
     }
 
     /// Whether `file` meets this failure for the first time.
@@ -67,6 +80,8 @@ fn number(name: &str) -> Option<u32> {
 fn entry<T>(kind: Kind, name: &str, found: nix::Result<Option<T>>) -> io::Result<T> {
     let kind = if kind == Kind::User { "user" } else { "group" };
     found
+        // Some NSS modules say "not found" in these ways.
+        .or_else(|cause| if matches!(cause, Errno::ENOENT | Errno::ESRCH) { Ok(None) } else { Err(cause) })
         .map_err(|cause| io::Error::other(format!("cannot look up the {kind} {name:?}: {cause}")))?
         .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("there is no {kind} {name:?}")))
 }

@@ -13,11 +13,17 @@ pub struct Error {
     cause: String,
     /// An included file does not exist.
     pub(crate) missing: bool,
+    /// It fails the whole load, even from within an included directory.
+    pub(crate) fatal: bool,
 }
 
 impl Error {
     pub(crate) fn unreadable(path: &Path, cause: &io::Error) -> Self {
         Place::whole(path).error(format!("cannot read the file: {cause}"))
+    }
+
+    pub(crate) fn fatal_if(self, fatal: bool) -> Self {
+        Self { fatal, ..self }
     }
 
     /// The warning that the file at `path` is left out because of this error, which may lie in another file.
@@ -43,7 +49,7 @@ impl Place {
     }
 
     pub fn error(self, cause: impl Display) -> Error {
-        Error { place: self, cause: cause.to_string(), missing: false }
+        Error { place: self, cause: cause.to_string(), missing: false, fatal: false }
     }
 
     pub fn warning(&self, text: impl Display) -> String {

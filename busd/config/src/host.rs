@@ -1,5 +1,5 @@
-//! What a configuration's meaning depends on outside its files: the machine's security modules, and its
-//! standard directories.
+//! What a configuration's meaning depends on outside its files: the machine's security modules, its
+//! accounts and its standard directories.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -12,7 +12,7 @@ use std::{env, io};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 
-use crate::Account;
+use crate::account::{self, Account, LookUp};
 
 /// The `mode` of `<apparmor>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +44,12 @@ impl Display for Mediation {
 pub(crate) struct Host {
     pub root: PathBuf,
     pub environment: HashMap<OsString, OsString>,
+    pub look_up: LookUp,
 }
 
 impl Host {
     pub fn this() -> Self {
-        Self { root: "/".into(), environment: env::vars_os().collect() }
+        Self { root: "/".into(), environment: env::vars_os().collect(), look_up: account::look_up }
     }
 
     pub fn mediation(&self, mode: Option<AppArmorMode>) -> Option<Mediation> {

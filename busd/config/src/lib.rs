@@ -2,7 +2,7 @@
 //!
 //! A fault in a file that the configuration names is an [`Error`]. A fault in a file that merely lies in one
 //! of its directories is a warning, and that file has no effect at all: any package can put one there, and
-//! the machine must still boot. Loading blocks on the disk and on NSS.
+//! the machine must still boot. A reload is stricter: see [`History`]. Loading blocks on the disk and on NSS.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +11,7 @@ mod address;
 mod element;
 mod error;
 mod files;
+mod history;
 mod host;
 mod launch;
 mod limit;
@@ -30,6 +31,7 @@ use busway_core::policy::Policy;
 pub use account::Account;
 pub use address::{Address, AddressError, Family, Listen, Tcp, escape};
 pub use error::Error;
+pub use history::History;
 pub use host::Mediation;
 pub use launch::{Launch, LaunchError};
 pub use limit::Limit;
@@ -70,33 +72,35 @@ pub struct Config {
     pub watched: Vec<PathBuf>,
     /// What was ignored or may surprise, one line each.
     pub warnings: Vec<String>,
+    /// For the next reload.
+    pub history: History,
     listen: Vec<(Place, String)>,
     mediation: Option<Mediation>,
     file: PathBuf,
 }
 
 impl Config {
-    /// Reads the file at `path`.
-    pub fn load(path: &Path) -> Result<Self, Error> {
+    /// Reads the file at `path`. A reload passes the history of the configuration in force as `previous`.
+    pub fn load(path: &Path, previous: Option<&History>) -> Result<Self, Error> {
         // The directories that it names must stay the same when the bus changes its working directory.
         let source = path::absolute(path).and_then(|path| Source::read(&path));
-        Reader::read(&source.map_err(|cause| Error::unreadable(path, &cause))?, &Host::this())
+        Reader::read(&source.map_err(|cause| Error::unreadable(path, &cause))?, &Host::this(), previous)
     }
 
     /// Reads the standard configuration of the system bus.
-    pub fn system() -> Result<Self, Error> {
-        Self::load(Path::new(SYSTEM_FILE))
+    pub fn system(previous: Option<&History>) -> Result<Self, Error> {
+        Self::load(Path::new(SYSTEM_FILE), previous)
     }
 
     /// Reads the standard configuration of a session bus, or a built-in equivalent if none is installed.
-    pub fn session() -> Result<Self, Error> {
-        Self::session_from(Path::new(SESSION_FILE), &Host::this())
+    pub fn session(previous: Option<&History>) -> Result<Self, Error> {
+        Self::session_from(Path::new(SESSION_FILE), &Host::this(), previous)
     }
 
-    fn session_from(path: &Path, host: &Host) -> Result<Self, Error> {
+    fn session_from(path: &Path, host: &Host, previous: Option<&History>) -> Result<Self, Error> {
         let source = files::optional(Source::read(path)).map_err(|cause| Error::unreadable(path, &cause))?;
         let built_in = || Source::new(Path::new("built-in session.conf"), include_bytes!("session.conf"));
-        Reader::read(&source.unwrap_or_else(built_in), host)
+        Reader::read(&source.unwrap_or_else(built_in), host, previous)
     }
 
     /// The `<listen>` elements, in order: at least one. They are judged only here, because an address on the

@@ -8,7 +8,7 @@ use busway_core::policy::{Action, Context, Filter, Kind, Name, Origin, Rule, Sec
 use crate::account::{self, Ids};
 use crate::element::Element;
 use crate::error::Place;
-use crate::{Config, Error};
+use crate::{Config, Error, History};
 
 const ATTRIBUTES: &[&str] = &[
     "send_broadcast",
@@ -41,8 +41,13 @@ const ATTRIBUTES: &[&str] = &[
 const MAX_FDS: u64 = 1 << 25;
 
 /// Adds a `<policy>` element to `config`.
-pub(crate) fn read(policy: Element, ids: &mut Ids, config: &mut Config) -> Result<(), Error> {
-    let mut reader = PolicyReader { ids, warnings: &mut config.warnings };
+pub(crate) fn read(
+    policy: Element,
+    ids: &mut Ids,
+    previous: Option<&History>,
+    config: &mut Config,
+) -> Result<(), Error> {
+    let mut reader = PolicyReader { ids, previous, warnings: &mut config.warnings };
     let context = reader.context(policy)?;
     let mut rules = Vec::new();
     for element in policy.children()? {
@@ -61,6 +66,7 @@ pub(crate) fn read(policy: Element, ids: &mut Ids, config: &mut Config) -> Resul
 /// Its methods give `None` for what is about an unknown user or group.
 struct PolicyReader<'a> {
     ids: &'a mut Ids,
+    previous: Option<&'a History>,
     warnings: &'a mut Vec<String>,
 }
 
@@ -71,8 +77,8 @@ impl PolicyReader<'_> {
         Ok(match policy.attributes().collect::<Vec<_>>()[..] {
             [("context", "default")] => Some(Context::Default),
             [("context", _)] => Some(Context::Mandatory),
-            [("user", name)] => self.id(policy, account::Kind::User, name).map(Context::User),
-            [("group", name)] => self.id(policy, account::Kind::Group, name).map(Context::Group),
+            [("user", name)] => self.id(policy, account::Kind::User, name)?.map(Context::User),
+            [("group", name)] => self.id(policy, account::Kind::Group, name)?.map(Context::Group),
             [("at_console", _)] => policy.boolean("at_console")?.map(Context::AtConsole),
             _ => {
                 return Err(policy.error("<policy> needs exactly one of context, user, group and at_console"));
@@ -103,10 +109,10 @@ impl PolicyReader<'_> {
             [("user", "*")] => Action::User(None),
             [("group", "*")] => Action::Group(None),
             [("user", name)] => {
-                return Ok(self.id(rule, account::Kind::User, name).map(|uid| Action::User(Some(uid))));
+                return Ok(self.id(rule, account::Kind::User, name)?.map(|uid| Action::User(Some(uid))));
             }
             [("group", name)] => {
-                return Ok(self.id(rule, account::Kind::Group, name).map(|gid| Action::Group(Some(gid))));
+                return Ok(self.id(rule, account::Kind::Group, name)?.map(|gid| Action::Group(Some(gid))));
             }
             _ if !mixed && has("send_") => Action::Send(self.filter(rule, "send")?),
             _ if !mixed && (has("receive_") || has("eavesdrop")) => {
@@ -173,16 +179,19 @@ impl PolicyReader<'_> {
     }
 
     /// A file gets one warning for each unknown name, at its first use.
-    fn id(&mut self, element: Element, kind: account::Kind, name: &str) -> Option<u32> {
+    fn id(&mut self, element: Element, kind: account::Kind, name: &str) -> Result<Option<u32>, Error> {
         let cause = match self.ids.get(kind, name) {
-            Ok(id) => return Some(id),
-            Err(cause) => cause,
+            Ok(id) => return Ok(Some(*id)),
+            Err(cause) if self.previous.is_some_and(|previous| previous.needs_name(kind, name, cause)) => {
+                return Err(element.error(cause.to_string()).fatal_if(true));
+            }
+            Err(cause) => cause.to_string(),
         };
         let place = element.place();
         if self.ids.is_news(&place.file, &cause) {
             self.warnings.push(place.warning(format!("{cause}, so the rules for that name are ignored")));
         }
-        None
+        Ok(None)
     }
 }
 

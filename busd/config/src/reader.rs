@@ -3,17 +3,17 @@
 //! Each file is read into a part of its own, which joins its parent's only once all of it has been read. So a
 //! file that is skipped leaves no trace but its warning.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::account::Ids;
 use crate::element::Element;
 use crate::error::Error;
 use crate::files::{self, Source};
 use crate::host::{AppArmorMode, Host};
-use crate::{Config, Limit, Mechanism, ServiceDir, policy, service};
+use crate::{Config, History, Limit, Mechanism, ServiceDir, policy, service};
 
 const MAX_DEPTH: usize = 32;
 /// Bounds files that each include the next several times.
@@ -27,11 +27,13 @@ struct Part {
     service_dirs: Vec<PathBuf>,
     /// Those of them that were named, at least once, as other than transient.
     lasting: Vec<PathBuf>,
+    /// The files and directories that it includes.
+    used: BTreeSet<PathBuf>,
 }
 
 impl Part {
     /// Takes in an included file, as if its elements stood in the place of the `<include>`.
-    fn absorb(&mut self, included: Self) {
+    fn absorb(&mut self, path: PathBuf, included: Self) {
         let (ours, theirs) = (&mut self.config, included.config);
         ours.bus_type = theirs.bus_type.or(ours.bus_type.take());
         ours.user = theirs.user.or(ours.user.take());
@@ -50,6 +52,8 @@ impl Part {
         self.apparmor = included.apparmor.or(self.apparmor);
         self.service_dirs.extend(included.service_dirs);
         self.lasting.extend(included.lasting);
+        self.used.extend(included.used);
+        self.used.insert(path);
     }
 
     fn add_service_dirs(&mut self, directories: &[PathBuf]) {
@@ -60,6 +64,9 @@ impl Part {
 
 pub(crate) struct Reader<'a> {
     host: &'a Host,
+    /// Only a reload has one.
+    previous: Option<&'a History>,
+    unreadable: BTreeSet<PathBuf>,
     ids: Ids,
     /// The files that are being read, outermost first.
     open: Vec<Option<(u64, u64)>>,
@@ -67,9 +74,17 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn read(source: &Source, host: &'a Host) -> Result<Config, Error> {
-        let mut reader = Self { host, ids: Ids::default(), open: vec![source.identity], files_read: 1 };
-        let Part { mut config, apparmor, mut service_dirs, lasting } = reader.file(source)?;
+    pub fn read(source: &Source, host: &'a Host, previous: Option<&'a History>) -> Result<Config, Error> {
+        let mut reader = Self {
+            host,
+            previous,
+            unreadable: BTreeSet::new(),
+            ids: Ids::new(host.look_up),
+            open: vec![source.identity],
+            files_read: 1,
+        };
+        let Part { mut config, apparmor, mut service_dirs, lasting, used } = reader.file(source)?;
+        config.history = History { used, unreadable: reader.unreadable, unresolved: reader.ids.unresolved() };
         config.file = source.line(1).file.to_path_buf();
         config.mediation = host.mediation(apparmor);
         config.limits.retain(|&limit, &mut value| (limit, value) != (Limit::ReplyTimeout, 0));
@@ -99,7 +114,7 @@ impl<'a> Reader<'a> {
         let config = &mut part.config;
         let present = || element.check_empty().map(|()| true);
         match element.name() {
-            "policy" => return policy::read(element, &mut self.ids, config),
+            "policy" => return policy::read(element, &mut self.ids, self.previous, config),
             "include" => return self.include(element, part),
             "apparmor" => {
                 part.apparmor = apparmor(element)?.or(part.apparmor);
@@ -151,19 +166,28 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         if in_selinux_root {
-            let fault = |cause| element.error(format!("cannot read /etc/selinux/config: {cause}"));
-            path = self.host.selinux_root().map_err(fault)?.join(element.text()?);
+            let settings = Path::new("/etc/selinux/config");
+            let root = self.host.selinux_root().map_err(|cause| {
+                let error = element.error(format!("cannot read {}: {cause}", settings.display()));
+                self.read_failed(settings, &cause, error)
+            })?;
+            part.used.insert(settings.into());
+            path = root.join(element.text()?);
         }
         let source = match Source::read(&path).and_then(|source| self.admit(source)) {
             Ok(source) => source,
             Err(cause) => {
                 let mut error = element.error(format!("cannot include {path:?}: {cause}"));
                 error.missing = cause.kind() == io::ErrorKind::NotFound;
-                return if error.missing && ignore_missing { Ok(()) } else { Err(error) };
+                return if error.missing && ignore_missing {
+                    Ok(())
+                } else {
+                    Err(self.read_failed(&path, &cause, error))
+                };
             }
         };
         match self.descend(&source) {
-            Ok(included) => part.absorb(included),
+            Ok(included) => part.absorb(path, included),
             // dbus-daemon also forgives a file for one that is missing further down.
             Err(error) if error.missing && ignore_missing => part.config.warnings.push(error.skipping(&path)),
             Err(error) => return Err(error),
@@ -173,18 +197,29 @@ impl<'a> Reader<'a> {
 
     fn include_directory(&mut self, element: Element, part: &mut Part) -> Result<(), Error> {
         let directory = element.path()?;
-        let paths = files::list(&directory, ".conf")
-            .map_err(|cause| element.error(format!("cannot list {directory:?}: {cause}")))?;
+        let paths = files::list(&directory, ".conf").map_err(|cause| {
+            let error = element.error(format!("cannot list {directory:?}: {cause}"));
+            self.read_failed(&directory, &cause, error)
+        })?;
         for path in paths {
             let source = Source::read_entry(&path).and_then(|source| self.admit(source));
-            let source = source.map_err(|cause| Error::unreadable(&path, &cause));
+            let source =
+                source.map_err(|cause| self.read_failed(&path, &cause, Error::unreadable(&path, &cause)));
             match source.and_then(|source| self.descend(&source)) {
-                Ok(included) => part.absorb(included),
+                Ok(included) => part.absorb(path, included),
+                Err(error) if error.fatal => return Err(error),
                 Err(error) => part.config.warnings.push(error.skipping(&path)),
             }
         }
+        part.used.insert(directory.clone());
         part.config.watched.push(directory);
         Ok(())
+    }
+
+    /// Notes that `path` is unreadable, and makes `error` fatal if a reload must not go without it.
+    fn read_failed(&mut self, path: &Path, cause: &io::Error, error: Error) -> Error {
+        self.unreadable.insert(path.into());
+        error.fatal_if(self.previous.is_some_and(|previous| previous.needs_path(path, cause)))
     }
 
     /// Refuses a file whose inclusion might never end.

@@ -127,10 +127,18 @@ pub enum Source {
 impl Source {
     /// It may block, on the disk and on NSS.
     pub fn load(&self) -> Result<Config, busway_config::Error> {
+        self.load_after(None)
+    }
+
+    /// With the history of the configuration in force, this is a reload.
+    pub fn load_after(
+        &self,
+        previous: Option<&busway_config::History>,
+    ) -> Result<Config, busway_config::Error> {
         match self {
-            Self::System => Config::system(),
-            Self::Session => Config::session(),
-            Self::File(path) => Config::load(path),
+            Self::System => Config::system(previous),
+            Self::Session => Config::session(previous),
+            Self::File(path) => Config::load(path, previous),
         }
     }
 

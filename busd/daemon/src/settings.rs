@@ -3,7 +3,7 @@
 use crate::descriptors::Budget;
 use crate::sys;
 use anyhow::{Context, Result};
-use busway_config::{Config, Limit};
+use busway_config::{Config, History, Limit};
 use busway_core::{Backlog, Credentials, Limits};
 use busway_shared::frame::MAX_MESSAGE;
 use std::collections::BTreeMap;
@@ -21,6 +21,8 @@ pub struct Settings {
     /// How long a connection may take to say Hello, and how many may be at it.
     pub auth_timeout: Duration,
     pub max_incomplete: usize,
+    /// Of the configuration in force.
+    pub history: History,
 }
 
 /// What dbus-daemon passes unless told otherwise, and libdbus accepts: more would disconnect such a recipient.
@@ -77,6 +79,7 @@ pub fn reloadable(config: &Config) -> (Settings, Limits) {
         pending_fd_timeout: set.time(Limit::PendingFdTimeout).unwrap_or(Duration::from_secs(150)),
         auth_timeout: set.time(Limit::AuthTimeout).unwrap_or(Duration::from_secs(30)),
         max_incomplete: set.count(Limit::MaxIncompleteConnections, 1024),
+        history: config.history.clone(),
     };
     let core = Limits {
         max_names_per_connection: set.count(Limit::MaxNamesPerConnection, default.max_names_per_connection),

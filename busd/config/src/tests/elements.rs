@@ -119,7 +119,7 @@ fn a_file_that_is_no_configuration_is_refused() {
     assert_refused(machine.load_file("<busconfig>\n\n<fork/>\n"), "bus.conf:3", "malformed XML");
     assert_refused(machine.load_file("\n<node/>"), "bus.conf:2", "not <node>");
     assert_refused(machine.load_file(b"<busconfig>\n<!-- \xe9 -->"), "bus.conf:2", "not UTF-8");
-    let missing = Config::load(&machine.path("absent.conf")).unwrap_err().to_string();
+    let missing = Config::load(&machine.path("absent.conf"), None).unwrap_err().to_string();
     assert!(missing.contains("absent.conf: cannot read the file"), "{missing}");
 }
 
@@ -165,7 +165,7 @@ fn selinux_counts_only_where_it_is_enabled() {
 #[test]
 fn the_built_in_session_stands_in_only_for_a_missing_file() {
     let machine = Machine::new();
-    let session = || Config::session_from(&machine.path("session.conf"), &machine.host(&[])).unwrap();
+    let session = || Config::session_from(&machine.path("session.conf"), &machine.host(&[]), None).unwrap();
     assert_eq!(addresses(&session())[0], Address::Dir("/tmp".into()));
     assert!(session().watched.contains(&machine.path("usr/share/dbus-1/services")));
     machine.write("session.conf", "<busconfig><type>installed</type></busconfig>");

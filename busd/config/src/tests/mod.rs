@@ -3,6 +3,7 @@
 mod elements;
 mod includes;
 mod policy;
+mod reloads;
 mod services;
 
 use std::fs;
@@ -35,14 +36,14 @@ impl Machine {
         let root = self.0.path();
         let variable =
             |&(name, value): &(&str, &str)| (name.into(), value.replace('@', root.to_str().unwrap()).into());
-        Host { root: root.into(), environment: environment.iter().map(variable).collect() }
+        Host { root: root.into(), environment: environment.iter().map(variable).collect(), ..Host::this() }
     }
 
     /// Loads `content` as bus.conf. The paths in errors and warnings are relative to the machine.
     fn load_on(&self, host: &Host, content: impl AsRef<[u8]>) -> Result<Config, String> {
         self.write("bus.conf", content);
         let source = Source::read(&self.path("bus.conf")).unwrap();
-        let config = Reader::read(&source, host).map_err(|error| self.relative(error))?;
+        let config = Reader::read(&source, host, None).map_err(|error| self.relative(error))?;
         Ok(Config { warnings: config.warnings.iter().map(|text| self.relative(text)).collect(), ..config })
     }
 

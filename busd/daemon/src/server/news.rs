@@ -3,7 +3,7 @@
 use super::{Errand, Server};
 use crate::activation::Failure;
 use crate::settings;
-use busway_config::Config;
+use busway_config::{Config, History};
 use busway_core::Token;
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
@@ -32,6 +32,10 @@ impl Server {
     pub fn request_reload(&mut self) {
         self.bus.request_reload(&mut self.peers);
         self.commit(None);
+    }
+
+    pub fn history(&self) -> History {
+        self.settings.history.clone()
     }
 
     pub fn reload(&mut self, config: Config) {

@@ -74,7 +74,8 @@ pub fn soon(daemon: &Rc<Daemon>) {
 
 pub async fn load(daemon: Rc<Daemon>) {
     let source = daemon.reloader.source.clone();
-    match aside(move || source.load().map_err(io::Error::other)).await.flatten() {
+    let previous = daemon.with(|server| server.history());
+    match aside(move || source.load_after(Some(&previous)).map_err(io::Error::other)).await.flatten() {
         Ok(mut config) => {
             let unmediated = config.mediation().map(|why| format!("{why}; the running bus goes without"));
             daemon.reloader.complain(config.warnings.drain(..).chain(unmediated).collect());
