@@ -14,6 +14,9 @@ use super::sys::{self, Errno, Piece, RawFd, Result, Timeout};
 /// socket, which is always writable, and would spin.
 const BRIEFLY: u64 = 10;
 
+/// Only one in so many of those writes waits. libdbus tries again for each message that it queues, without polling.
+const REFUSALS_PER_WAIT: u8 = 64;
+
 /// The longest single wait on the unix socket, whose number another thread may change meanwhile.
 const RENUMBERING: u64 = 200;
 
@@ -138,11 +141,14 @@ fn wait(
 }
 
 impl Patience {
-    fn new(connection: &Connection, direction: Direction, flags: c_int) -> Result<Self> {
+    fn new(connection: &mut Connection, direction: Direction, flags: c_int) -> Result<Self> {
         let nonblocking = flags & libc::MSG_DONTWAIT != 0 || connection.is_nonblocking();
         let option = match direction {
             Direction::In { .. } if nonblocking => return Err(Errno::AGAIN),
-            Direction::Out { .. } if nonblocking => return Ok(Self::Brief(sys::now() + BRIEFLY)),
+            Direction::Out { .. } if nonblocking => {
+                let waits = connection.count_refusal().is_multiple_of(REFUSALS_PER_WAIT);
+                return if waits { Ok(Self::Brief(sys::now() + BRIEFLY)) } else { Err(Errno::AGAIN) };
+            }
             Direction::In { .. } => libc::SO_RCVTIMEO,
             Direction::Out { .. } => libc::SO_SNDTIMEO,
         };

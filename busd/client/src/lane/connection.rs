@@ -25,6 +25,8 @@ pub struct Connection {
     declined: bool,
     /// A token has been read, and none of its message yet.
     announced: bool,
+    /// Counts the non-blocking writes that found the unix socket full.
+    refusals: u8,
 }
 
 /// Room for the descriptors of one message, and what became of it.
@@ -72,6 +74,7 @@ impl Connection {
             incoming,
             declined: false,
             announced: false,
+            refusals: 0,
         })
     }
 
@@ -91,6 +94,11 @@ impl Connection {
 
     pub(super) fn is_nonblocking(&self) -> bool {
         self.inherited.nonblocking.load(Relaxed) != 0
+    }
+
+    pub(super) fn count_refusal(&mut self) -> u8 {
+        self.refusals = self.refusals.wrapping_add(1);
+        self.refusals
     }
 
     pub(super) fn turn(&self) -> u64 {
