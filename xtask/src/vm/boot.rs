@@ -31,8 +31,11 @@ const RECIPE: &[&str] = &[
 ];
 
 /// Each boot's kernel, and its parameters. The kernel passes `scenario` on to the first process's environment.
-const BOOTS: [(Series, &str); 2] =
-    [(Series::V6_12, "scenario=accelerated"), (Series::V6_1, "scenario=turned_off busway.accel=off")];
+/// An emulated machine on a busy host may take longer to load the programs than a boot usually waits.
+const BOOTS: [(Series, &str); 2] = [
+    (Series::V6_12, "scenario=accelerated busway.load_timeout=60"),
+    (Series::V6_1, "scenario=turned_off busway.accel=off"),
+];
 
 /// `work` holds the package until the guests have run.
 pub fn guests(series: Option<Series>, work: &Path) -> Result<Vec<Guest>> {

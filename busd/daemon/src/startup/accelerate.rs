@@ -6,9 +6,10 @@ use crate::options::Accel;
 use crate::privileges::Ids;
 use anyhow::{Context, Result, ensure};
 use busway_loader::Kernel;
+use std::num::NonZeroU16;
 use std::time::Duration;
 
-/// The longest that a boot waits for the programs. Clients of an inherited inline socket wait longer.
+/// How long a boot waits for the programs, unless told otherwise. Clients of an inherited inline socket wait longer.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Whoever requires them has no use for a bus without, and may be running an emulated machine.
 const REQUIRED_PATIENCE: Duration = Duration::from_secs(300);
@@ -18,15 +19,27 @@ pub fn veto(accel: Accel) -> Option<&'static str> {
     if accel == Accel::Off {
         return Some("it was started with --accel=off");
     }
-    let command_line = std::fs::read("/proc/cmdline").unwrap_or_default();
-    is_turned_off(&String::from_utf8_lossy(&command_line))
+    (parameter(&command_line(), "busway.accel=") == Some("off"))
         .then_some("the kernel's command line has busway.accel=off")
 }
 
-fn is_turned_off(command_line: &str) -> bool {
-    let last =
-        command_line.split_ascii_whitespace().rev().find_map(|word| word.strip_prefix("busway.accel="));
-    last == Some("off")
+fn command_line() -> String {
+    String::from_utf8_lossy(&std::fs::read("/proc/cmdline").unwrap_or_default()).into_owned()
+}
+
+/// The value of the last word that begins with `prefix`.
+fn parameter<'a>(command_line: &'a str, prefix: &str) -> Option<&'a str> {
+    command_line.split_ascii_whitespace().rev().find_map(|word| word.strip_prefix(prefix))
+}
+
+fn patience(accel: Accel, command_line: &str) -> Result<Duration> {
+    let Some(text) = parameter(command_line, "busway.load_timeout=") else {
+        return Ok(if accel == Accel::Require { REQUIRED_PATIENCE } else { PATIENCE });
+    };
+    let seconds: NonZeroU16 = text
+        .parse()
+        .with_context(|| format!("the kernel's busway.load_timeout={text:?} is not a number of seconds"))?;
+    Ok(Duration::from_secs(seconds.get().into()))
 }
 
 /// Returns the listeners that it adds beside those of `plain` that have none in `inherited`.
@@ -36,8 +49,7 @@ pub fn accelerate(
     plain: &[Listener],
     inherited: &[Listener],
 ) -> Result<(Kernel, Helper, Vec<Listener>)> {
-    let (helper, handles) =
-        Helper::start(user, if accel == Accel::Require { REQUIRED_PATIENCE } else { PATIENCE })?;
+    let (helper, handles) = Helper::start(user, patience(accel, &command_line())?)?;
     let kernel = Kernel::open(handles).context("cannot open the maps that the helper made")?;
     let added = alone(plain, inherited)
         .filter_map(|one| one.bind_inline().transpose())
@@ -60,9 +72,18 @@ mod tests {
 
     #[test]
     fn the_last_word_of_the_kernel_s_command_line_decides() {
-        assert!(is_turned_off("ro busway.accel=auto busway.accel=off quiet\n"));
+        let accel = |line| parameter(line, "busway.accel=");
+        assert_eq!(accel("ro busway.accel=auto busway.accel=off quiet\n"), Some("off"));
         for line in ["", "busway.accel=off busway.accel=auto", "nobusway.accel=off", "busway.accel=offer"] {
-            assert!(!is_turned_off(line), "{line}");
+            assert_ne!(accel(line), Some("off"), "{line}");
         }
+    }
+
+    #[test]
+    fn a_slow_machine_can_wait_longer_for_the_programs() {
+        assert_eq!(patience(Accel::Auto, "ro").unwrap(), PATIENCE);
+        assert_eq!(patience(Accel::Auto, "busway.load_timeout=60").unwrap(), Duration::from_secs(60));
+        let error = patience(Accel::Auto, "busway.load_timeout=0").unwrap_err();
+        assert!(error.to_string().contains("busway.load_timeout"), "{error}");
     }
 }
