@@ -73,10 +73,10 @@ pub fn name(hash: u64) -> Option<&'static Name> {
 
 #[inline(always)]
 pub fn rule(key: &RuleKey) -> Option<&'static Rule> {
-    // SAFETY: the key is plain words; the value is as for `name`.
-    unsafe {
-        RULES.get_ptr(&*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>()).map(|value| &*value.cast())
-    }
+    // SAFETY: the key is aligned words without padding.
+    let key = unsafe { &*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>() };
+    // SAFETY: as for `name`.
+    RULES.get_ptr(key).map(|value| unsafe { &*value.cast() })
 }
 
 #[inline(always)]
@@ -88,7 +88,8 @@ pub fn atom(key: u64) -> Option<&'static Atom> {
 #[inline(always)]
 pub fn is_permitted(decision: &Decision) -> bool {
     // SAFETY: the key is aligned words without padding.
-    DECISIONS.get_ptr(unsafe { &*ptr::from_ref(decision).cast::<[u64; words::<Decision>()]>() }).is_some()
+    let key = unsafe { &*ptr::from_ref(decision).cast::<[u64; words::<Decision>()]>() };
+    DECISIONS.get_ptr(key).is_some()
 }
 
 /// The storage of the socket that is being written to.
