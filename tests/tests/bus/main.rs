@@ -6,6 +6,7 @@ mod busdctl;
 mod by_hand;
 mod cells;
 mod configuration;
+mod confinement;
 mod credentials;
 mod delivery;
 mod descriptor_budget;
@@ -18,6 +19,7 @@ mod invalid;
 mod lane;
 mod launcher;
 mod limits;
+mod lookups;
 mod match_keys;
 mod matches;
 mod misuse;
@@ -81,6 +83,8 @@ fn main() -> ExitCode {
     for register in [
         policy::register,
         configuration::register,
+        confinement::register,
+        lookups::register,
         flags::register,
         tcp::register,
         systemd::register,
