@@ -18,7 +18,7 @@ use crate::policy::Origin;
 use crate::{Limits, PeerId, Service};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
-pub(crate) const MAX_INLINE_CALLS: usize = 32;
+pub(crate) const MAX_INLINE_CALLS: usize = busway_shared::lane::SLOTS;
 
 /// A message that is ready for its recipient's socket. Clones share the bytes and the descriptors.
 #[derive(Clone, Debug)]

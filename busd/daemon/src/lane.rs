@@ -173,15 +173,21 @@ impl Lanes {
         owed
     }
 
+    /// Frees the reply slots of a closed peer's own calls.
+    pub fn forget_calls(&self, lane: LaneId) {
+        let caller = self.cell(lane);
+        for (serial, callee) in caller.pending() {
+            caller.take(serial, (callee, self.cell(callee)));
+        }
+    }
+
     /// Cuts a closed peer's socket off from its cell, unless a redirect from or to it is under way.
     pub fn evict(&mut self, lane: LaneId) -> bool {
         let cell = self.cell(lane);
         if !(cell.is_idle() && cell.evict()) {
             return false;
         }
-        for (serial, callee) in cell.pending() {
-            cell.take(serial, (callee, self.cell(callee)));
-        }
+        self.forget_calls(lane);
         if let Some(tenant) = self.tenant_mut(lane) {
             tenant.socket = None;
         }

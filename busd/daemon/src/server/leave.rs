@@ -44,9 +44,7 @@ impl Server {
             self.fail_inline_calls(lane, idle);
         }
         if idle && let Some(lanes) = self.lanes() {
-            for (serial, callee) in lanes.cell(lane).pending() {
-                lanes.cell(lane).take(serial, (callee, lanes.cell(callee)));
-            }
+            lanes.forget_calls(lane);
         }
         self.commit(None);
         idle
