@@ -82,7 +82,7 @@ fn fork_leaves_a_bus_in_the_background(target: Target) {
         client.round_trip(&mut Client::connect(address, via));
         let own = client.call(Message::driver("GetConnectionUnixProcessID").arg(DRIVER)).value().number();
         assert_eq!([format!("{own}\n"), await_file(setup.dir().join("pid"))], [number; 2]);
-        assert_ne!(getsid(Some(pid)).unwrap(), getsid(None).unwrap());
+        assert_eq!(getsid(Some(pid)).unwrap(), pid, "the bus leads a session of its own");
         drop(bus);
         await_exit(own.try_into().unwrap());
         assert!(!setup.dir().join("pid").exists() && !setup.dir().join("bus").exists());
