@@ -1,4 +1,4 @@
-//! `cargo xtask build-bpf`: compiles bpf/programs into the object that the loader embeds.
+//! `cargo xtask build-bpf`: compiles bpf/programs into the objects that the loader embeds.
 //!
 //! The same sources and tools give the same bytes, wherever any of them lie.
 
@@ -15,11 +15,15 @@ use self::toolchain::Toolchain;
 use crate::cargo;
 use crate::process::CommandExt;
 
-const OBJECT: &str = "loader/busway.bpf.o";
+/// The binaries of bpf/programs. Each becomes `loader/NAME.bpf.o`, which is loaded only where it is needed.
+const OBJECTS: [&str; 3] = ["busway", "feed", "traffic"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Change nothing, and fail if the checked-in object is stale
+    /// Build only this object
+    #[arg(value_parser = OBJECTS)]
+    object: Option<String>,
+    /// Change nothing, and fail if a checked-in object is stale
     #[arg(long)]
     check: bool,
     /// Install rust-src, LLVM and bpf-linker if they are missing
@@ -29,23 +33,29 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<()> {
     let toolchain = Toolchain::find(args.install)?;
-    toolchain.cargo("build").run()?;
+    let mut chosen = OBJECTS.into_iter().filter(|&name| args.object.as_deref().is_none_or(|one| one == name));
+    chosen.try_for_each(|name| build(&toolchain, name, args.check))
+}
 
-    let linked = toolchain::target_dir().join(toolchain::TARGET).join("release/busway-programs");
+fn build(toolchain: &Toolchain, name: &str, check: bool) -> Result<()> {
+    toolchain.cargo("build").args(["--bin", name]).run()?;
+
+    let linked = toolchain::target_dir().join(toolchain::TARGET).join("release").join(name);
     let stripped = linked.with_extension("o");
     // DWARF is only there for the linker to derive BTF from.
     Command::new(&toolchain.objcopy).arg("--strip-debug").args([&linked, &stripped]).run()?;
-    refuse_panics(&toolchain, &stripped)?;
+    refuse_panics(toolchain, &stripped)?;
     let built = fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))?;
 
-    let object = cargo::root().join(OBJECT);
-    if fs::read(&object).is_ok_and(|checked_in| checked_in == built) {
-        eprintln!("{OBJECT} is current");
+    let object = format!("loader/{name}.bpf.o");
+    let path = cargo::root().join(&object);
+    if fs::read(&path).is_ok_and(|checked_in| checked_in == built) {
+        eprintln!("{object} is current");
         return Ok(());
     }
-    ensure!(!args.check, "{OBJECT} is stale: run `cargo xtask build-bpf` and commit the result");
-    fs::write(&object, &built).with_context(|| format!("cannot write {OBJECT}"))?;
-    eprintln!("wrote {OBJECT} ({} bytes)", built.len());
+    ensure!(!check, "{object} is stale: run `cargo xtask build-bpf` and commit the result");
+    fs::write(&path, &built).with_context(|| format!("cannot write {object}"))?;
+    eprintln!("wrote {object} ({} bytes)", built.len());
     Ok(())
 }
 
