@@ -22,10 +22,13 @@ struct Arguments {
     command: commands::Command,
     #[command(flatten)]
     bus: bus::Bus,
+    #[command(flatten)]
+    output: output::Options,
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, bus } = Arguments::parse();
+    let Arguments { command, bus, output } = Arguments::parse();
+    output.apply();
     bus.check().and_then(|()| command.execute(&bus)).unwrap_or_else(|error| {
         output::complain(&format!("{error:#}"));
         ExitCode::from(2)

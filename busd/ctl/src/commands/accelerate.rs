@@ -11,6 +11,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
+use serde::Serialize;
 
 use crate::bus::Bus;
 use crate::units::{self, DROP_INS, FIRST, LAST, Manager, assignment};
@@ -42,6 +43,27 @@ pub struct Accelerate {
 /// For each directory, the name and the text of the one drop-in of ours that it is to hold, if any.
 type Plan = BTreeMap<PathBuf, Option<(&'static str, String)>>;
 
+/// What changed, in the shape of the command's JSON.
+#[derive(Default, Serialize)]
+struct Report {
+    written: Vec<String>,
+    removed: Vec<String>,
+    advice: Option<String>,
+}
+
+impl Report {
+    /// In words, each change is told at once, since a later one may fail.
+    fn note(&mut self, file: &Path, is_written: bool) -> Result<()> {
+        let (verb, files) =
+            if is_written { ("Wrote", &mut self.written) } else { ("Removed", &mut self.removed) };
+        files.push(file.display().to_string());
+        if output::wants_json() {
+            return Ok(());
+        }
+        output::print(&(output::printable(&format!("{verb} {}", file.display())) + "\n"))
+    }
+}
+
 impl Accelerate {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
         ensure!(bus.address.is_none(), "accelerate acts on services and not on a bus; leave --address out");
@@ -59,15 +81,23 @@ impl Accelerate {
         }
         let plan = if self.undo { undo(&manager, &names)? } else { accelerate(&manager, &names)? };
 
-        let mut is_changed = false;
+        let mut report = Report::default();
         for (directory, wanted) in &plan {
             for name in DROP_INS {
                 let text =
                     wanted.as_ref().filter(|(wanted, _)| *wanted == name).map(|(_, text)| text.as_str());
-                is_changed |= update(directory, name, text)?;
+                if update(directory, name, text)? {
+                    report.note(&directory.join(name), text.is_some())?;
+                }
             }
         }
-        output::print(&if is_changed { advice(&names, bus.user) } else { "Nothing to change.\n".into() })?;
+        let is_changed = !(report.written.is_empty() && report.removed.is_empty());
+        report.advice = is_changed.then(|| advice(&names, bus.user));
+        output::print(&if output::wants_json() {
+            output::json(&report)?
+        } else {
+            report.advice.unwrap_or_else(|| "Nothing to change.\n".into())
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -159,8 +189,6 @@ fn update(directory: &Path, name: &str, text: Option<&str>) -> Result<bool> {
     let is_denied = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
     let who = if is_denied { " (that takes root; --user acts on your own services)" } else { "" };
     result.with_context(|| format!("cannot change {}{who}", file.display()))?;
-    let verb = if text.is_some() { "Wrote" } else { "Removed" };
-    output::print(&(output::printable(&format!("{verb} {}", file.display())) + "\n"))?;
     Ok(true)
 }
 

@@ -15,18 +15,14 @@ use crate::output;
 const INTERFACE: &str = "org.busway.Bus1";
 
 #[derive(clap::Args)]
-pub struct Status {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-}
+pub struct Status {}
 
 impl Status {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
         let report = bus.with_connection(async |connection| {
             ask(connection).await.map_err(|error| anyhow!("cannot get the bus's status: {error}"))
         })?;
-        output::print(&if self.json { output::json(&report)? } else { report.text() })?;
+        output::show(&report, || report.text())?;
         Ok(ExitCode::SUCCESS)
     }
 }
