@@ -1,0 +1,17 @@
+//! Shapes the ingress of network interfaces so that streams do not stall, and guards the bus's `tcp:` listeners.
+//!
+//! Only the network helper, a process of its own, holds CAP_NET_ADMIN. The bus starts it as a [`Helper`] with the
+//! administrator's [`Plan`], and steers it through a [`Handle`].
+
+mod handle;
+mod plan;
+mod protocol;
+mod traffic;
+
+pub use handle::{Error, Handle, Helper};
+pub use ipnet::IpNet;
+pub use plan::{ConnectionRate, Guard, Plan};
+pub use traffic::{
+    Class, ClassKind, FLOOR_RATE, Flow, GuardCounts, Hook, Interface, LEASE, MAX_FLOWS, MAX_STREAMS, MIN_RATE,
+    Programs, Protocol, Report, StreamId,
+};
