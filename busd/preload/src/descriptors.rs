@@ -3,8 +3,8 @@
 //! The hidden unix socket is not the program's: closing it does nothing, and it moves away from a number that
 //! the program wants.
 
-use busway::lane::sys as lane_sys;
-use busway::lane::{Errno, RawFd, Result};
+use busway_lane::sys as lane_sys;
+use busway_lane::{Errno, RawFd, Result};
 
 use crate::slot::{self, Found, Slot};
 use crate::{fresh, process, table};

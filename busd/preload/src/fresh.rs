@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use busway::lane::RawFd;
+use busway_lane::RawFd;
 
 /// Each place holds a descriptor's complement, so that zero means none.
 static PLACES: [AtomicI32; 256] = [const { AtomicI32::new(0) }; _];

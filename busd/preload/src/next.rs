@@ -10,8 +10,8 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
-use busway::lane::Errno;
-use busway::lane::sys::MessageHeader;
+use busway_lane::Errno;
+use busway_lane::sys::MessageHeader;
 use libc::{iovec, mmsghdr, pollfd, sockaddr, socklen_t, timespec};
 
 // Cancellation unwinds out of these functions. A build that can unwind must say so, or it aborts there. One that

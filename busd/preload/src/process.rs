@@ -9,8 +9,8 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32};
 
-use busway::lane::sys::process_id;
-use busway::lane::{Lock, Result};
+use busway_lane::sys::process_id;
+use busway_lane::{Lock, Result};
 
 use crate::sys::{self, Link, ThreadFlag};
 use crate::{fresh, slot};

@@ -8,7 +8,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-use busway::lane::{Connection, Errno, Guard, RawFd, Result};
+use busway_lane::{Connection, Errno, Guard, RawFd, Result};
 
 use crate::process::{self, ForkLock};
 use crate::sys::{self, Link};
@@ -167,7 +167,12 @@ fn confirm(fd: RawFd) -> Option<Found> {
     }
     loop {
         let slot = table::get(fd)?;
-        let found = Found { slot, fd, generation: slot.generation.load(SeqCst), hidden: slot.hidden.load(SeqCst) == fd };
+        let found = Found {
+            slot,
+            fd,
+            generation: slot.generation.load(SeqCst),
+            hidden: slot.hidden.load(SeqCst) == fd,
+        };
         if slot.closing.load(SeqCst) == fd {
             // Wait for the thread that closes it. If that is this one, the number is not the slot's to
             // answer for: the caller is the closing itself, or a signal handler that runs after it.

@@ -4,16 +4,22 @@
 
 use core::ffi::{c_int, c_void};
 
-use busway::lane::sys::{self as lane_sys, Address, OptionValue, Timeout};
-use busway::lane::{Listener, RawFd};
+use busway_lane::sys::{self as lane_sys, Address, OptionValue, Timeout};
+use busway_lane::{Listener, RawFd};
 
 use crate::descriptors::HIDDEN_FLOOR;
 use crate::slot::Slot;
 use crate::{process, sys};
 
 /// The D-Bus libraries that do all their reading and writing through libc.
-const LIBRARIES: [&[u8]; 6] =
-    [b"libsystemd.so", b"libsystemd-shared", b"libsystemd-core", b"libbasu.so", b"libdbus-1.so", b"libgio-2.0.so"];
+const LIBRARIES: [&[u8]; 6] = [
+    b"libsystemd.so",
+    b"libsystemd-shared",
+    b"libsystemd-core",
+    b"libbasu.so",
+    b"libdbus-1.so",
+    b"libgio-2.0.so",
+];
 
 /// Connects the fresh socket `fd` to the bus at `path`, with a lane. `caller` is the code that asked.
 pub fn connect(fd: RawFd, path: &[u8], caller: *const c_void) -> Option<()> {

@@ -8,8 +8,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicI32, AtomicPtr};
 
-use busway::lane::sys::{Mapping, Zeroed, checked};
-use busway::lane::{Errno, Result};
+use busway_lane::sys::{Mapping, Zeroed, checked};
+use busway_lane::{Errno, Result};
 
 /// An atomic `Option<&'static T>`.
 pub struct Link<T>(AtomicPtr<T>);
@@ -96,7 +96,8 @@ impl ThreadFlag {
 
     pub fn set(&self, value: bool) {
         // SAFETY: the key exists, and the pointer is never followed.
-        let _ = checked(|| unsafe { libc::pthread_setspecific(self.0, ptr::without_provenance(value.into())) });
+        let _ =
+            checked(|| unsafe { libc::pthread_setspecific(self.0, ptr::without_provenance(value.into())) });
     }
 }
 

@@ -3,8 +3,8 @@
 //! Every hook reads this table, so reading takes no lock. Its parts are made when first written and never freed:
 //! in a process that has no lane, a lookup is one load.
 
-use busway::lane::sys::Mapping;
-use busway::lane::{Errno, RawFd, Result};
+use busway_lane::sys::Mapping;
+use busway_lane::{Errno, RawFd, Result};
 
 use crate::slot::Slot;
 use crate::sys::{Link, Links};
@@ -27,7 +27,8 @@ pub fn get(fd: RawFd) -> Option<&'static Slot> {
 
 /// The place for a descriptor.
 pub fn entry(fd: RawFd) -> Result<&'static Link<Slot>> {
-    let part = usize::try_from(fd).ok().and_then(|index| PARTS.get(index / PART)).ok_or(Errno(libc::EBADF))?;
+    let part =
+        usize::try_from(fd).ok().and_then(|index| PARTS.get(index / PART)).ok_or(Errno(libc::EBADF))?;
     part.get_or_make(|| Ok(Mapping::<Links<Slot, PART>>::private()?.leak()))?;
     existing(fd).ok_or(Errno(libc::EBADF))
 }

@@ -1,4 +1,4 @@
-//! The inline lane, through the `busway` crate. That crate has no `std`, and so deals in raw descriptors.
+//! The inline lane, through `busway-lane`. That crate has no `std`, and so deals in raw descriptors.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::SocketAddr;
 
-use busway::lane::{Errno, Stream};
+use busway_lane::{Errno, Stream};
 
 use super::Transport;
 use crate::env::deadline;

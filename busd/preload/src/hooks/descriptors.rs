@@ -5,14 +5,14 @@
 
 use core::ffi::{c_int, c_long, c_uint, c_ulong};
 
-use busway::lane::sys::{self as lane_sys, checked};
-use busway::lane::{Endpoint, Errno};
+use busway_lane::sys::{self as lane_sys, checked};
+use busway_lane::{Endpoint, Errno};
 
 use super::finish;
 use super::socket::ask_unix;
 use crate::descriptors::{self, find_to_change};
-use crate::slot::find;
 use crate::next;
+use crate::slot::find;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
@@ -32,12 +32,22 @@ unsafe extern "C" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c
 /// Programs that are older than glibc's `close_range` make the system call through this function.
 #[unsafe(no_mangle)]
 #[expect(clippy::cast_possible_truncation, reason = "the kernel too reads only the arguments' low halves")]
-unsafe extern "C" fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+unsafe extern "C" fn syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
     // SAFETY: libc's contract.
     let call = |a, b, c| unsafe { next::syscall(number, a, b, c, d, e, f) };
     let [first, last, flags] = [a as c_uint, b as c_uint, c as c_uint];
     match number {
-        libc::SYS_close if let Some(found) = find_to_change(first.cast_signed()) => finish(descriptors::close(found)),
+        libc::SYS_close if let Some(found) = find_to_change(first.cast_signed()) => {
+            finish(descriptors::close(found))
+        }
         libc::SYS_close_range => close_many(first, last, flags.cast_signed(), |first, last, flags| {
             call(first as usize, last as usize, flags.cast_unsigned() as usize) as c_int
         })
@@ -46,13 +56,22 @@ unsafe extern "C" fn syscall(number: c_long, a: usize, b: usize, c: usize, d: us
     }
 }
 
-fn close_many(first: c_uint, last: c_uint, flags: c_int, call: impl Fn(c_uint, c_uint, c_int) -> c_int) -> c_int {
+fn close_many(
+    first: c_uint,
+    last: c_uint,
+    flags: c_int,
+    call: impl Fn(c_uint, c_uint, c_int) -> c_int,
+) -> c_int {
     if flags.cast_unsigned() & libc::CLOSE_RANGE_CLOEXEC != 0 || !descriptors::range_needs_care(first, last) {
         return call(first, last, flags);
     }
     // A range that holds nothing fails as the whole call would, or unshares the table, before anything is closed.
     let probe = checked(|| call(c_uint::MAX, c_uint::MAX, flags));
-    finish(probe.and_then(|_| descriptors::close_range(first, last, |first, last| checked(|| call(first, last, 0)))))
+    finish(
+        probe.and_then(|_| {
+            descriptors::close_range(first, last, |first, last| checked(|| call(first, last, 0)))
+        }),
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -13,8 +13,8 @@ mod write;
 use core::ffi::{c_int, c_short, c_uint};
 use core::slice;
 
-use busway::lane::sys::checked;
-use busway::lane::{Connection, Endpoint, Errno, RawFd, Result};
+use busway_lane::sys::checked;
+use busway_lane::{Connection, Endpoint, Errno, RawFd, Result};
 
 use crate::slot::Found;
 use crate::{next, process};

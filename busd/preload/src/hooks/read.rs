@@ -3,8 +3,8 @@
 use core::ffi::{c_int, c_uint};
 use core::slice;
 
-use busway::lane::sys::MessageHeader;
-use busway::lane::{self, Ancillary, Errno, Result};
+use busway_lane::sys::MessageHeader;
+use busway_lane::{self as lane, Ancillary, Errno, Result};
 use libc::{iovec, mmsghdr, sockaddr, socklen_t, timespec};
 
 use super::socket::peer_name;
@@ -43,12 +43,14 @@ unsafe fn receive_from(
     let piece = iovec { iov_base: buffer.cast(), iov_len: len };
     // SAFETY: the caller's promise.
     finish(unsafe {
-        array(buffer, len).and_then(|_| receive(found, &[piece], &mut Ancillary::default(), flags)).inspect(|_| {
-            if let Some((address, len)) = address.filter(|(address, _)| !address.is_null()) {
-                // The bytes are read, and must be reported whatever becomes of the address.
-                let _ = peer_name(found, address, len);
-            }
-        })
+        array(buffer, len).and_then(|_| receive(found, &[piece], &mut Ancillary::default(), flags)).inspect(
+            |_| {
+                if let Some((address, len)) = address.filter(|(address, _)| !address.is_null()) {
+                    // The bytes are read, and must be reported whatever becomes of the address.
+                    let _ = peer_name(found, address, len);
+                }
+            },
+        )
     })
 }
 
@@ -62,7 +64,8 @@ unsafe fn receive_message(found: Found, header: *mut MessageHeader, flags: c_int
         let mut ancillary = Ancillary::new(room(header.control, header.control_len));
         let count = receive(found, pieces, &mut ancillary, flags)?;
         header.control_len = ancillary.control_len();
-        header.flags = flags & libc::MSG_CMSG_CLOEXEC | if ancillary.truncated() { libc::MSG_CTRUNC } else { 0 };
+        header.flags =
+            flags & libc::MSG_CMSG_CLOEXEC | if ancillary.truncated() { libc::MSG_CTRUNC } else { 0 };
         if !header.name.is_null() {
             let _ = peer_name(found, header.name.cast(), &raw mut header.name_len);
         }
@@ -109,7 +112,9 @@ unsafe extern "C" fn recvfrom(
 ) -> isize {
     // SAFETY: libc's contract.
     unsafe {
-        let Some(found) = find(fd) else { return next::recvfrom(fd, buffer, len, flags, address, address_len) };
+        let Some(found) = find(fd) else {
+            return next::recvfrom(fd, buffer, len, flags, address, address_len);
+        };
         receive_from(found, (buffer, len), flags, Some((address, address_len)))
     }
 }
@@ -137,7 +142,11 @@ unsafe extern "C" fn recvmmsg(
         let Some(found) = find(fd) else { return next::recvmmsg(fd, headers, count, flags, timeout) };
         let hurried = flags & libc::MSG_WAITFORONE != 0 || !timeout.is_null();
         finish(each_message(headers, count, |header, first| {
-            receive_message(found, header.cast(), flags | if hurried && !first { libc::MSG_DONTWAIT } else { 0 })
+            receive_message(
+                found,
+                header.cast(),
+                flags | if hurried && !first { libc::MSG_DONTWAIT } else { 0 },
+            )
         }))
     }
 }
@@ -148,7 +157,9 @@ unsafe extern "C" fn recvmmsg(
 unsafe extern "C" fn __read_chk(fd: c_int, buffer: *mut u8, len: usize, room: usize) -> isize {
     // SAFETY: libc's contract.
     unsafe {
-        let Some(found) = find(fd).filter(|_| len <= room) else { return next::__read_chk(fd, buffer, len, room) };
+        let Some(found) = find(fd).filter(|_| len <= room) else {
+            return next::__read_chk(fd, buffer, len, room);
+        };
         receive_from(found, (buffer, len), 0, None)
     }
 }

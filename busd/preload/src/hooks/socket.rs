@@ -3,8 +3,8 @@
 use core::arch::naked_asm;
 use core::ffi::{c_int, c_void};
 
-use busway::lane::sys::checked;
-use busway::lane::{Endpoint, Errno, Listener, RawFd, Result};
+use busway_lane::sys::checked;
+use busway_lane::{Endpoint, Errno, Listener, RawFd, Result};
 use libc::{sockaddr, socklen_t};
 
 use super::{array, finish};
@@ -36,7 +36,12 @@ unsafe extern "C" fn connect(fd: c_int, address: *const sockaddr, len: socklen_t
     naked_asm!("hint #34", "mov x3, x30", "b {}", sym connect_for);
 }
 
-unsafe extern "C" fn connect_for(fd: c_int, address: *const sockaddr, len: socklen_t, caller: *const c_void) -> c_int {
+unsafe extern "C" fn connect_for(
+    fd: c_int,
+    address: *const sockaddr,
+    len: socklen_t,
+    caller: *const c_void,
+) -> c_int {
     // SAFETY: libc's contract.
     unsafe {
         if let Some(found) = find(fd) {
@@ -57,7 +62,8 @@ unsafe extern "C" fn connect_for(fd: c_int, address: *const sockaddr, len: sockl
 unsafe fn path<'a>(address: *const sockaddr, len: socklen_t) -> Option<&'a [u8]> {
     // SAFETY: the caller's promise.
     let bytes = unsafe { array(address.cast::<u8>(), len as usize) }.ok()?;
-    let (&family, rest) = bytes.split_first_chunk().filter(|_| bytes.len() <= size_of::<libc::sockaddr_un>())?;
+    let (&family, rest) =
+        bytes.split_first_chunk().filter(|_| bytes.len() <= size_of::<libc::sockaddr_un>())?;
     let path = rest.split(|byte| *byte == 0).next()?;
     (c_int::from(u16::from_ne_bytes(family)) == libc::AF_UNIX && !path.is_empty()).then_some(path)
 }
@@ -88,13 +94,25 @@ pub fn ask_unix(fd: RawFd, call: impl FnOnce(RawFd) -> c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn getsockopt(fd: c_int, level: c_int, name: c_int, value: *mut c_void, len: *mut socklen_t) -> c_int {
+unsafe extern "C" fn getsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: *mut socklen_t,
+) -> c_int {
     // SAFETY: libc's contract.
     ask_unix(fd, |fd| unsafe { next::getsockopt(fd, level, name, value, len) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int {
+unsafe extern "C" fn setsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    len: socklen_t,
+) -> c_int {
     // SAFETY: libc's contract.
     ask_unix(fd, |fd| unsafe { next::setsockopt(fd, level, name, value, len) })
 }

@@ -2,8 +2,8 @@
 
 use core::ffi::{c_int, c_uint};
 
-use busway::lane::sys::{MessageHeader, Piece};
-use busway::lane::{self, Errno, Result};
+use busway_lane::sys::{MessageHeader, Piece};
+use busway_lane::{self as lane, Errno, Result};
 use libc::{iovec, mmsghdr, sockaddr, socklen_t};
 
 use super::{array, cancellation_point, each_message, finish, iovecs};
@@ -109,7 +109,8 @@ unsafe extern "C" fn sendmmsg(fd: c_int, headers: *mut mmsghdr, count: c_uint, f
         finish(each_message(headers, count, |header, _| {
             let header: *const MessageHeader = header.cast();
             let count = if cut { Err(Errno::AGAIN) } else { send_message(found, header, flags) }?;
-            cut = count < array((*header).pieces, (*header).piece_count)?.iter().map(|piece| piece.iov_len).sum();
+            cut = count
+                < array((*header).pieces, (*header).piece_count)?.iter().map(|piece| piece.iov_len).sum();
             Ok(count)
         }))
     }

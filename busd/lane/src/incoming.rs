@@ -35,7 +35,12 @@ enum Name {
 impl Incoming {
     pub const START: Self = Self { place: Place::LineStart, name: Name::Awaited([0; _]) };
 
-    pub fn sender(&self) -> Option<&Sender> {
+    /// The client's unique name, once the reply to Hello has passed.
+    pub fn name(&self) -> Option<&[u8]> {
+        self.sender().map(Sender::name)
+    }
+
+    pub(crate) fn sender(&self) -> Option<&Sender> {
         match &self.name {
             Name::Known(sender) => Some(sender),
             Name::Awaited(_) => None,

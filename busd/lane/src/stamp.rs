@@ -27,6 +27,10 @@ impl Sender {
         padded.iter_mut().zip(name).for_each(|(place, byte)| *place = *byte);
         (name.len() <= MAX_NAME).then_some(Self { padded, len: name.len().try_into().ok()? })
     }
+
+    pub fn name(&self) -> &[u8] {
+        self.padded.get(..self.len.into()).unwrap_or_default()
+    }
 }
 
 /// The parts that a stamped message does not share with its original.

@@ -13,7 +13,7 @@ use super::gather::{Gather, List};
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
 use super::stamp::Stamp;
-use super::sys::{self, Fd, Inherited, Mapping, RawFd, Result};
+use super::sys::{self, Fd, Inherited, Mapping, Piece, RawFd, Result, Rights};
 
 pub struct Connection {
     unix: Fd,
@@ -116,6 +116,20 @@ impl Connection {
             let _ = sys::shutdown(lane, libc::SHUT_RD);
         }
         Ok(())
+    }
+
+    /// Takes the client's name from a caller that reads and follows the lane socket by itself.
+    pub fn learn_name(&mut self, incoming: &Incoming) {
+        self.incoming = *incoming;
+    }
+
+    /// One step of writing, with duplicates of `fds`. `EAGAIN` means that the unix socket is full.
+    pub fn try_send(&mut self, lane: RawFd, bytes: &[u8], fds: &[RawFd]) -> Result<usize> {
+        let pieces = [Piece::new(bytes)];
+        match fds {
+            [] => self.write(lane, Gather::new(&pieces), &[]),
+            _ => self.write(lane, Gather::new(&pieces), Rights::new(fds)?.bytes()),
+        }
     }
 
     /// Writes one message inline, or as much as the unix socket takes.

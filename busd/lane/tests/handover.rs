@@ -8,7 +8,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::{fs, thread};
 
-use busway::lane::Stream;
+use busway_lane::Stream;
 use busway_shared::wire::{ACKNOWLEDGEMENT, GREETING};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Uid, geteuid};

@@ -46,6 +46,12 @@ impl Listener {
     /// Returns a new connection and its lane socket, or nothing if the listener is not the bus's, refuses or is
     /// too slow. An error means that this process ran out of descriptors or memory.
     pub fn hand_over(&self) -> Result<Option<(Connection, Fd)>> {
+        let Some(request) = self.request()? else { return Ok(None) };
+        Ok(request.await_lane().map(|lane| (request.connection, lane)))
+    }
+
+    /// The first half of [`hand_over`](Self::hand_over), which does not wait.
+    pub fn request(&self) -> Result<Option<Request>> {
         let Some(unix) = self.inline.connect()? else { return Ok(None) };
         let Ok([process, user, _]) = sys::option::<Credentials>(unix.raw(), libc::SO_PEERCRED) else {
             return Ok(None);
@@ -55,9 +61,7 @@ impl Listener {
         }
         // Made while the bus prepares its answer.
         let connection = Connection::new(unix)?;
-        let lane = await_lane(connection.unix(), patience(process, sys::process_id))
-            .filter(|_| say(connection.unix(), &[ACKNOWLEDGEMENT]));
-        Ok(lane.map(|lane| (connection, lane)))
+        Ok(Some(Request { connection, patience: patience(process, sys::process_id) }))
     }
 
     /// Anyone can listen beside a socket in /tmp.
@@ -65,6 +69,37 @@ impl Listener {
         sys::owner(self.bus.path()).is_ok_and(|owner| {
             user == 0 || (user == owner && (user != OVERFLOW_UID || all_users_are_mapped()))
         })
+    }
+}
+
+/// A greeting that the bus has yet to answer.
+pub struct Request {
+    /// Of use only once [`answer`](Self::answer) has given its lane socket.
+    pub connection: Connection,
+    /// How long the answer is worth waiting for, in milliseconds.
+    pub patience: u64,
+}
+
+impl Request {
+    /// Takes and acknowledges the lane socket. Fails with `EAGAIN` until the unix socket is readable, and with
+    /// anything else if there will be no lane.
+    pub fn answer(&self) -> Result<Fd> {
+        let unix = self.connection.unix();
+        let (mut answer, mut rights) = ([0; GREETING.len()], Rights::empty());
+        sys::receive_with(unix.raw(), &mut answer, rights.room(), libc::MSG_CMSG_CLOEXEC)?;
+        let lane = rights.take().last().filter(|_| answer == GREETING && say(unix, &[ACKNOWLEDGEMENT]));
+        lane.ok_or(Errno(libc::ECONNREFUSED))
+    }
+
+    fn await_lane(&self) -> Option<Fd> {
+        let deadline = sys::now() + self.patience;
+        loop {
+            let left = c_int::try_from(deadline.checked_sub(sys::now())?).ok()?;
+            match sys::poll(self.connection.unix().raw(), libc::POLLIN, left).and_then(|()| self.answer()) {
+                Err(Errno::AGAIN | Errno::INTERRUPTED) => {}
+                result => return result.ok(),
+            }
+        }
     }
 }
 
@@ -81,21 +116,6 @@ fn all_users_are_mapped() -> bool {
 
 fn say(unix: &Fd, bytes: &[u8]) -> bool {
     sys::send(unix.raw(), &[Piece::new(bytes)], &[]) == Ok(bytes.len())
-}
-
-fn await_lane(unix: &Fd, patience: u64) -> Option<Fd> {
-    let deadline = sys::now() + patience;
-    let (mut answer, mut rights) = ([0; GREETING.len()], Rights::empty());
-    loop {
-        let left = c_int::try_from(deadline.checked_sub(sys::now())?).ok()?;
-        let received = sys::poll(unix.raw(), libc::POLLIN, left)
-            .and_then(|()| sys::receive_with(unix.raw(), &mut answer, rights.room(), libc::MSG_CMSG_CLOEXEC));
-        match received {
-            Ok(_) => return rights.take().last().filter(|_| answer == GREETING),
-            Err(Errno::AGAIN | Errno::INTERRUPTED) => {}
-            Err(_) => return None,
-        }
-    }
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ impl MessageHeader {
 }
 
 #[inline]
-pub(in crate::lane) fn send(fd: RawFd, pieces: &[Piece], control: &[u8]) -> Result<usize> {
+pub(crate) fn send(fd: RawFd, pieces: &[Piece], control: &[u8]) -> Result<usize> {
     let header =
         MessageHeader::new(pieces.as_ptr().cast(), pieces.len(), control.as_ptr().cast_mut(), control.len());
     // SAFETY: the header describes borrowed slices, which the kernel only reads.
@@ -60,7 +60,7 @@ pub(in crate::lane) fn send(fd: RawFd, pieces: &[Piece], control: &[u8]) -> Resu
 }
 
 #[inline]
-pub(in crate::lane) fn receive(fd: RawFd, buffer: &mut [u8], flags: c_int) -> Result<usize> {
+pub(crate) fn receive(fd: RawFd, buffer: &mut [u8], flags: c_int) -> Result<usize> {
     let flags = flags | libc::MSG_DONTWAIT;
     // SAFETY: the pointer and the length are a slice's, and no address is asked for.
     checked(|| unsafe {
@@ -68,13 +68,13 @@ pub(in crate::lane) fn receive(fd: RawFd, buffer: &mut [u8], flags: c_int) -> Re
     })
 }
 
-pub(in crate::lane) struct Received {
+pub(crate) struct Received {
     pub len: usize,
     pub control_len: usize,
     pub truncated: bool,
 }
 
-pub(in crate::lane) fn receive_with(
+pub(crate) fn receive_with(
     fd: RawFd,
     buffer: &mut [u8],
     control: &mut [u8],
@@ -90,11 +90,11 @@ pub(in crate::lane) fn receive_with(
 }
 
 /// The kernel's limit on the descriptors of one write.
-const MAX_RIGHTS: usize = 253;
+pub const MAX_RIGHTS: usize = 253;
 
 /// One `SCM_RIGHTS` control message.
 #[repr(C)]
-pub(in crate::lane) struct Rights {
+pub(crate) struct Rights {
     len: usize,
     level: c_int,
     kind: c_int,
@@ -199,7 +199,7 @@ impl Address {
     }
 
     /// Connects a new socket, without waiting for room in the listener's backlog.
-    pub(in crate::lane) fn connect(&self) -> Result<Option<Fd>> {
+    pub(crate) fn connect(&self) -> Result<Option<Fd>> {
         let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         // SAFETY: the call takes only integers.
         let socket =
@@ -221,7 +221,7 @@ pub unsafe trait OptionValue: Copy + Default + PartialEq {}
 pub type Timeout = [c_long; 2];
 
 /// The kernel's `ucred`: process, user and group.
-pub(in crate::lane) type Credentials = [u32; 3];
+pub(crate) type Credentials = [u32; 3];
 
 // SAFETY: an integer.
 unsafe impl OptionValue for c_int {}
@@ -250,7 +250,7 @@ pub fn set_option<T: OptionValue>(fd: RawFd, name: c_int, value: T) -> Result<()
     .map(drop)
 }
 
-pub(in crate::lane) fn shutdown(fd: RawFd, how: c_int) -> Result<()> {
+pub(crate) fn shutdown(fd: RawFd, how: c_int) -> Result<()> {
     // SAFETY: the call takes only integers.
     checked(|| unsafe { libc::syscall(libc::SYS_shutdown, fd, how) }).map(drop)
 }

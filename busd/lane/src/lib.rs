@@ -1,8 +1,24 @@
-//! The lane's protocol, as [`busway_shared::wire`] defines it. Not a stable interface.
+//! The client's side of Busway's inline lane, as [`busway_shared::wire`] defines it. Not a stable interface:
+//! programs use the `busway` crate.
+//!
+//! This crate is linked into `libbusway.so`, which lives in other people's processes. So it needs only libc,
+//! allocates nothing and cannot panic.
 //!
 //! A [`Listener`] hands over a [`Connection`], whose steps never block. An [`Endpoint`] puts it behind a lock,
 //! and [`send`] and [`receive`] then behave as the system calls of a unix socket do. [`Stream`] is all of that
 //! in one value.
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
+)]
 
 mod blocking;
 mod connection;
@@ -20,7 +36,8 @@ pub mod sys;
 
 pub use blocking::{Endpoint, receive, send};
 pub use connection::{Ancillary, Connection};
-pub use handover::Listener;
+pub use handover::{Listener, Request};
+pub use incoming::Incoming;
 pub use lock::{Guard, Lock};
 pub use stream::Stream;
 pub use sys::{Errno, RawFd, Result};

@@ -28,7 +28,7 @@ impl<T: Zeroed> Mapping<T> {
     }
 
     /// The children of `fork` see the same value, so `T` should hold only atomics.
-    pub(in crate::lane) fn shared() -> Result<Self> {
+    pub(crate) fn shared() -> Result<Self> {
         Self::new(libc::MAP_SHARED)
     }
 
@@ -75,7 +75,7 @@ impl<T> Drop for Mapping<T> {
 
 /// What belongs to the sockets, and so to every process that inherited them. It holds no pointer and no length:
 /// a child that scribbles on it can only slow its parent down or disturb their common connection.
-pub(in crate::lane) struct Inherited {
+pub(crate) struct Inherited {
     /// The bytes written to the unix socket since the acknowledgement.
     pub turn: AtomicU64,
     /// Not zero while the lane socket has `O_NONBLOCK`. Asking the kernel would cost each empty read a call.
