@@ -4,7 +4,9 @@
 
 mod report;
 mod routes;
+mod sd_bus;
 mod wakeups;
+mod zbus;
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -41,66 +43,68 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// What to time; all of them by default
-    #[arg(value_name = "WORKLOAD", value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.map(|w| w.name)))]
+    #[arg(value_name = "WORKLOAD", value_parser = clap::builder::PossibleValuesParser::new(parts().map(|part| part.name)))]
     workloads: Vec<String>,
 }
 
-/// The arguments of bench-load, which explains them.
-#[derive(Clone, Copy)]
-struct Workload {
+/// A benchmark that can be asked for by its name.
+struct Part {
     name: &'static str,
-    kind: &'static str,
-    count: u32,
-    bytes: u32,
-    width: u32,
+    /// The program of `xtask/load` that it runs.
+    load: &'static str,
+    /// Is given the name.
+    run: fn(&mut Bench, &'static str) -> Result<Vec<Row>>,
 }
 
-const WORKLOADS: [Workload; 8] = [
-    Workload { name: "call", kind: "call", count: 4000, bytes: 200, width: 1 },
-    Workload { name: "call-7k", kind: "call", count: 2500, bytes: 6900, width: 1 },
-    Workload { name: "call-200k", kind: "call", count: 200, bytes: 200_000, width: 1 },
-    Workload { name: "pipelined", kind: "call", count: 10_000, bytes: 200, width: 32 },
-    Workload { name: "unmatched", kind: "signal", count: 20_000, bytes: 200, width: 0 },
-    Workload { name: "signal-1", kind: "signal", count: 10_000, bytes: 200, width: 1 },
-    Workload { name: "signal-10", kind: "signal", count: 2000, bytes: 200, width: 10 },
-    Workload { name: "connect", kind: "connect", count: 400, bytes: 0, width: 0 },
-];
+/// Each file's benchmarks, in the order of the report.
+const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS];
+
+fn parts() -> impl Iterator<Item = &'static Part> {
+    PARTS.iter().copied().flatten()
+}
 
 pub fn main(args: &Args) -> Result<()> {
     let pinned = cpu_set(&args.cpus)?;
     packages::check(PACKAGES)?;
     let binaries = Binaries::get()?;
-    let load = cargo::build_release("bench-load", &[])?;
+    let wanted =
+        |part: &&Part| args.workloads.is_empty() || args.workloads.iter().any(|name| name == part.name);
+    let chosen = parts().filter(wanted).map(|part| Ok((part, program(part.load)?)));
+    let chosen = chosen.collect::<Result<Vec<_>>>()?;
+    let load = program(sd_bus::LOAD)?;
     let privileges = Privileges::acquire().context("cannot time the inline lane")?;
     if let Some(cpus) = pinned {
         sched_setaffinity(None, &cpus).with_context(|| format!("cannot run on CPUs {:?}", args.cpus))?;
     }
 
     let signals = Signals::catch()?;
-    let mut bench = Bench { buses: Buses::start(&binaries, privileges)?, binaries, load, signals };
-    let trial = bench.sample(Workload { count: 200, ..WORKLOADS[0] }, Route::Inline)?;
-    ensure!(
-        trial.kernel_share > Some(0.0),
-        "the kernel carried no call of a client with libbusway.so, so there is no inline lane to time"
-    );
+    let buses = Buses::start(&binaries, privileges)?;
+    let mut bench = Bench { buses, binaries, load, signals, rounds: args.rounds };
+    sd_bus::check_lane(&mut bench)?;
 
     let mut rows = Vec::new();
     if !args.json {
         report::print_heading(args.rounds);
     }
-    for workload in WORKLOADS {
-        if args.workloads.is_empty() || args.workloads.iter().any(|name| name == workload.name) {
-            let measured = bench.measure(workload, args.rounds)?;
-            if !args.json {
-                report::print_table(&measured);
-            }
-            rows.extend(measured);
+    for (part, load) in chosen {
+        bench.load = load;
+        let measured =
+            (part.run)(&mut bench, part.name).with_context(|| format!("cannot time {}", part.name))?;
+        if !args.json {
+            report::print_table(&measured);
         }
+        rows.extend(measured);
     }
     if args.json {
         println!("{}", report::json(&rows));
     }
     Ok(())
+}
+
+/// Builds a load, unless it lies with the binaries that [`cargo::BIN_DIR`] names.
+fn program(name: &str) -> Result<PathBuf> {
+    let given = std::env::var_os(cargo::BIN_DIR).map(|directory| PathBuf::from(directory).join(name));
+    given.filter(|path| path.exists()).map_or_else(|| cargo::build_release(name, &[]), Ok)
 }
 
 fn cpu_set(cpus: &[usize]) -> Result<Option<CpuSet>> {
@@ -112,61 +116,78 @@ fn cpu_set(cpus: &[usize]) -> Result<Option<CpuSet>> {
     Ok((!cpus.is_empty()).then_some(set))
 }
 
+/// The arguments of a load, whose program explains them.
+#[derive(Clone, Copy)]
+struct Workload {
+    kind: &'static str,
+    count: u32,
+    bytes: u32,
+    width: u32,
+}
+
 struct Bench {
     buses: Buses,
     binaries: Binaries,
+    /// The program of the part that is running.
     load: PathBuf,
     signals: Signals,
+    rounds: u32,
 }
 
 impl Bench {
-    fn measure(&mut self, workload: Workload, rounds: u32) -> Result<Vec<Row>> {
-        // Without a bus there is no broadcast, and nothing to connect to.
-        let routes =
-            Route::ALL.into_iter().filter(|&route| route != Route::Direct || workload.kind == "call");
-        let mut samples: Vec<_> = routes.map(|route| (route, Vec::new())).collect();
-        for _ in 0..rounds {
+    /// Takes a sample of each route in each round, and gives their medians and ratios as the rows `name`.
+    fn compare(
+        &mut self,
+        name: &'static str,
+        routes: &[Route],
+        mut sample: impl FnMut(&mut Self, Route) -> Result<Sample>,
+    ) -> Result<Vec<Row>> {
+        let mut samples: Vec<_> = routes.iter().map(|&route| (route, Vec::new())).collect();
+        for _ in 0..self.rounds {
             for (route, taken) in &mut samples {
-                taken.push(self.sample(workload, *route)?);
+                taken.push(sample(self, *route).with_context(|| format!("on {}", route.name()))?);
             }
         }
-        Ok(report::summarise(workload.name, &samples))
+        Ok(report::summarise(name, &samples))
     }
 
-    fn sample(&mut self, workload: Workload, route: Route) -> Result<Sample> {
-        if !matches!(route, Route::Daemon | Route::Inline) {
-            return Ok(Sample { micros: self.time(workload, route)?, wakeups: None, kernel_share: None });
+    /// The part's load, to be run on the bus at `address`.
+    fn command(&self, workload: Workload, address: &str) -> Command {
+        let mut load = Command::new(&self.load);
+        load.args([workload.kind, address]);
+        load.args([workload.count, workload.bytes, workload.width].map(|number| number.to_string()));
+        load.env_remove("LD_PRELOAD").env_remove("BUSWAY_INLINE");
+        load
+    }
+
+    /// Runs a load of `count` operations on a route, and adds what busd did meanwhile.
+    fn sample(&mut self, load: &mut Command, count: u32, route: Route) -> Result<Sample> {
+        if matches!(route, Route::Direct | Route::DbusDaemon | Route::DbusBroker) {
+            return Ok(Sample { micros: self.time(load)?, wakeups: None, kernel_share: None });
         }
         // Asking for the status wakes busd, so that stands outside the count of wake-ups.
         let before = self.buses.busd.status(&self.binaries)?;
         let pid = self.buses.busd.server.0.id();
         let woken_before = wakeups::count(pid)?;
-        let micros = self.time(workload, route)?;
+        let micros = self.time(load)?;
         let woken = wakeups::count(pid)?.saturating_sub(woken_before);
         let after = self.buses.busd.status(&self.binaries)?;
         let (kernel, daemon) = (after.kernel - before.kernel, after.daemon - before.daemon);
         Ok(Sample {
             micros,
-            wakeups: Some(woken as f64 / f64::from(workload.count)),
+            wakeups: Some(woken as f64 / f64::from(count)),
             kernel_share: Some(kernel as f64 / (kernel + daemon) as f64),
         })
     }
 
-    /// Microseconds per operation.
-    fn time(&mut self, workload: Workload, route: Route) -> Result<f64> {
-        let mut load = Command::new(&self.load);
-        load.args([workload.kind, self.buses.address(route)]);
-        load.args([workload.count, workload.bytes, workload.width].map(|number| number.to_string()));
-        load.env_remove("LD_PRELOAD").env_remove("BUSWAY_INLINE");
-        if route == Route::Inline {
-            load.env("LD_PRELOAD", self.binaries.library());
-        }
+    /// Runs a load, and returns the number that it prints.
+    fn time(&mut self, load: &mut Command) -> Result<f64> {
         let mut load = load.stdin(Stdio::null()).stdout(Stdio::piped()).start()?;
         let status = self.signals.relay_to(&mut load)?;
         self.signals.check()?;
-        ensure!(status.success(), "{} failed on {} ({status})", workload.name, route.name());
+        ensure!(status.success(), "the load failed ({status})");
         let mut micros = String::new();
-        load.stdout.context("no pipe from bench-load")?.read_to_string(&mut micros)?;
-        micros.trim().parse().with_context(|| format!("bench-load printed {micros:?}"))
+        load.stdout.context("no pipe from the load")?.read_to_string(&mut micros)?;
+        micros.trim().parse().with_context(|| format!("the load printed {micros:?}"))
     }
 }

@@ -82,7 +82,7 @@ pub fn print_table(rows: &[Row]) {
 }
 
 fn print_line([workload, route, micros, daemon, broker, wakeups, share]: [&str; 7]) {
-    let line = format!("{workload:11}{route:12}{micros:>8}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
+    let line = format!("{workload:16}{route:12}{micros:>8}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
     println!("{}", line.trim_end());
 }
 

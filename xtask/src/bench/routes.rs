@@ -21,10 +21,12 @@ pub enum Route {
     DbusBroker,
     Daemon,
     Inline,
+    /// Another way through busd, by its name in the report.
+    Busd(&'static str),
 }
 
 impl Route {
-    pub const ALL: [Self; 5] = [Self::Direct, Self::DbusDaemon, Self::DbusBroker, Self::Daemon, Self::Inline];
+    pub const BUSES: [Self; 4] = [Self::DbusDaemon, Self::DbusBroker, Self::Daemon, Self::Inline];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,14 +35,15 @@ impl Route {
             Self::DbusBroker => "dbus-broker",
             Self::Daemon => "busd-daemon",
             Self::Inline => "busd-inline",
+            Self::Busd(name) => name,
         }
     }
 }
 
 pub struct Buses {
     pub busd: Bus,
-    dbus_daemon: Bus,
-    dbus_broker: Bus,
+    pub dbus_daemon: Bus,
+    pub dbus_broker: Bus,
     /// Last, so that it goes after the buses.
     _directory: TempDir,
 }
@@ -60,13 +63,13 @@ impl Buses {
         Ok(Self { busd, dbus_daemon, dbus_broker, _directory: directory })
     }
 
-    /// The address as bench-load takes it.
+    /// The address as a load takes it.
     pub fn address(&self, route: Route) -> &str {
         match route {
             Route::Direct => "direct",
             Route::DbusDaemon => &self.dbus_daemon.address,
             Route::DbusBroker => &self.dbus_broker.address,
-            Route::Daemon | Route::Inline => &self.busd.address,
+            Route::Daemon | Route::Inline | Route::Busd(_) => &self.busd.address,
         }
     }
 }

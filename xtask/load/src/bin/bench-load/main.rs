@@ -12,49 +12,42 @@
 
 mod sd_bus;
 
-use std::env;
-use std::io::{self, Read, Write};
+use std::io;
+use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use anyhow::{Result, bail, ensure};
+use busway_load::{Args, Party};
 
 use self::sd_bus::{Bus, Message};
 
 /// How many signals are sent before the listeners must catch up, so that no bus's queue overflows.
 const BURST: u32 = 32;
 
-/// A lost message would otherwise stop the run for good.
-const DEADLINE: Duration = Duration::from_secs(120);
+struct Load(Args);
 
-struct Load {
-    address: String,
-    count: u32,
-    payload: Vec<u8>,
-    width: u32,
+impl Deref for Load {
+    type Target = Args;
+
+    fn deref(&self) -> &Args {
+        &self.0
+    }
 }
 
 fn main() -> Result<()> {
-    let args: Vec<String> = env::args().skip(1).collect();
-    let [kind, address, count, bytes, width] = args.as_slice() else {
-        bail!("usage: bench-load call|signal|connect ADDRESS COUNT BYTES WIDTH");
-    };
-    let payload = (0..=250).cycle().take(bytes.parse()?).collect();
-    let load = Load { address: address.clone(), count: count.parse()?, payload, width: width.parse()? };
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    sd_bus::die_after(DEADLINE);
-    let elapsed = match kind.as_str() {
+    let load = Load(Args::begin()?);
+    let elapsed = match load.kind.as_str() {
         "call" => load.call()?,
         "signal" => load.signal()?,
         "connect" => load.connect()?,
         "echo" => return load.echo(),
         "listen" => return load.listen(),
-        _ => bail!("unknown kind of load: {kind}"),
+        kind => bail!("unknown kind of load: {kind}"),
     };
-    println!("{}", elapsed.as_secs_f64() * 1e6 / f64::from(load.count));
+    load.finish(elapsed);
     Ok(())
 }
 
@@ -155,35 +148,5 @@ impl Load {
             "message {number} is out of order or damaged"
         );
         Ok(())
-    }
-}
-
-/// This program again, in another role. It reports with a byte on its standard output.
-struct Party(Child);
-
-impl Party {
-    /// Starts it, and waits until it is ready.
-    fn start(role: &str, stdin: Stdio) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        command.arg(role).args(env::args().skip(2)).stdin(stdin).stdout(Stdio::piped());
-        let mut party = Self(command.spawn()?);
-        party.wait()?;
-        Ok(party)
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        self.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]).context("another party failed")
-    }
-
-    fn report() -> Result<()> {
-        Ok(io::stdout().write_all(b"\n")?)
-    }
-}
-
-impl Drop for Party {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }

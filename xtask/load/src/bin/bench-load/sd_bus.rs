@@ -9,7 +9,6 @@ use std::io;
 use std::os::fd::{IntoRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -97,12 +96,6 @@ macro_rules! sd {
             result => Ok(result),
         }
     };
-}
-
-/// Has SIGALRM end this process. A watchdog thread would put libc's locks into the measurement.
-pub fn die_after(delay: Duration) {
-    // SAFETY: alarm has no precondition.
-    unsafe { libc::alarm(delay.as_secs().try_into().unwrap_or(u32::MAX)) };
 }
 
 pub struct Bus(Object);
