@@ -1,4 +1,4 @@
-//! Reads the XML configuration of dbus-daemon(1), service files, and the addresses that a bus listens on.
+//! Reads the XML configuration of dbus-daemon(1), service files, listening addresses, and Busway's [`Own`] file.
 //!
 //! A fault in a file that the configuration names is an [`Error`]. A fault in a file that merely lies in one
 //! of its directories is a warning, and that file has no effect at all: any package can put one there, and
@@ -16,6 +16,7 @@ mod host;
 mod launch;
 mod limit;
 mod mechanism;
+mod own;
 mod policy;
 mod reader;
 mod service;
@@ -36,6 +37,7 @@ pub use host::Mediation;
 pub use launch::{Launch, LaunchError};
 pub use limit::Limit;
 pub use mechanism::Mechanism;
+pub use own::{Guard, Own, interface_name};
 pub use service::{ServiceDir, arguments, services};
 
 use error::Place;

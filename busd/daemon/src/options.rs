@@ -2,7 +2,7 @@
 
 use crate::log::Sinks;
 use crate::privileges::Ids;
-use busway_config::{Config, Listen};
+use busway_config::{Config, Listen, Own};
 use clap::{ArgAction, ArgGroup, Parser, ValueEnum};
 use std::ffi::OsString;
 use std::os::fd::RawFd;
@@ -12,10 +12,14 @@ use std::path::PathBuf;
 const LOGGING: [&str; 3] = ["syslog", "syslog_only", "nosyslog"];
 const FORKING: [&str; 2] = ["fork", "nofork"];
 
+/// The flags that dbus-daemon lacks and that take a value.
+const OUR_OWN: [&[u8]; 4] = [b"--accel", b"--lane-user", b"--shape", b"--busway-config"];
+
 /// A D-Bus message bus whose hot path runs in the kernel
 #[derive(Debug, Parser)]
 #[command(name = "busd", version, disable_help_flag = true)]
-#[command(group(ArgGroup::new("source")), group(ArgGroup::new("role").required(true).multiple(true)))]
+#[command(group(ArgGroup::new("source")), group(ArgGroup::new("helpers")))]
+#[command(group(ArgGroup::new("role").required(true).multiple(true)))]
 pub struct Options {
     /// Read this configuration, in dbus-daemon's format
     #[arg(long, value_name = "FILE", groups = ["source", "role"])]
@@ -89,12 +93,24 @@ pub struct Options {
     #[arg(long, value_name = "UID")]
     pub lane_user: Vec<u32>,
 
+    /// Keep room for players' streams in what this network interface receives
+    #[arg(long, value_name = "IFACE", value_parser = busway_config::interface_name)]
+    shape: Vec<String>,
+
+    /// Read Busway's own settings from this TOML file [default with --system: /etc/busway/system.toml]
+    #[arg(long, value_name = "FILE")]
+    busway_config: Option<PathBuf>,
+
     /// Be the helper of the busd at the other end of standard input
-    #[arg(long, hide = true, group = "role")]
+    #[arg(long, hide = true, groups = ["role", "helpers"])]
     pub helper: bool,
 
+    /// Be its network helper
+    #[arg(long, hide = true, groups = ["role", "helpers"])]
+    pub network_helper: bool,
+
     /// Who the helper becomes once the programs are loaded
-    #[arg(long, hide = true, requires = "helper")]
+    #[arg(long, hide = true, requires = "helpers")]
     pub helper_user: Option<Ids>,
 
     /// Start services for the busd at the other end of standard input
@@ -162,6 +178,16 @@ impl Options {
         }
     }
 
+    /// Reads Busway's own file, and adds what the flags ask for.
+    pub fn own(&self) -> Result<Own, busway_config::Error> {
+        let own = match &self.busway_config {
+            Some(path) => Own::load(path)?,
+            None if self.system => Own::system()?,
+            None => Own::default(),
+        };
+        Ok(own.shaping(&self.shape))
+    }
+
     pub fn forks(&self, configured: bool) -> bool {
         self.fork || (configured && !self.nofork)
     }
@@ -183,8 +209,8 @@ pub fn without_our_own(mut arguments: impl Iterator<Item = OsString>) -> Vec<OsS
     while let Some(argument) = arguments.next() {
         let mut parts = argument.as_bytes().splitn(2, |&byte| byte == b'=');
         match (parts.next(), parts.next()) {
-            (Some(b"--accel" | b"--lane-user"), None) => drop(arguments.next()),
-            (Some(b"--accel" | b"--lane-user"), Some(_)) => {}
+            (Some(flag), None) if OUR_OWN.contains(&flag) => drop(arguments.next()),
+            (Some(flag), Some(_)) if OUR_OWN.contains(&flag) => {}
             _ => kept.push(argument),
         }
     }
@@ -237,8 +263,8 @@ mod tests {
 
     #[test]
     fn dbus_daemon_is_given_none_of_our_own_flags() {
-        let ours =
-            "--accel off --system --lane-user=7 --print-pid --lane-user 8 --print-address 5 --accel=off";
+        let ours = "--accel off --system --lane-user=7 --print-pid --lane-user 8 --print-address 5 --accel=off \
+                    --shape eth0 --shape=eth1 --busway-config own.toml";
         assert_eq!(
             without_our_own(ours.split(' ').map(OsString::from)),
             ["--system", "--print-pid", "--print-address", "5"]

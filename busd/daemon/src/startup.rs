@@ -22,7 +22,7 @@ use crate::tasks::{self, Entrance, Surroundings};
 use crate::watch::Watcher;
 use crate::{notify, process, settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use busway_config::{Config, Listen, Mechanism};
+use busway_config::{Config, Listen, Mechanism, Own};
 use descriptors::Reports;
 use fork::Parent;
 use pidfile::PidFile;
@@ -85,6 +85,7 @@ struct Plan {
     listen: Vec<Listen>,
     /// The `<user>` to become.
     user: Option<Account>,
+    own: Own,
 }
 
 impl Plan {
@@ -95,7 +96,8 @@ impl Plan {
             "there is nowhere to listen: add <listen> to the configuration, or pass --address"
         );
         let user = config.user.as_deref().map(Account::named).transpose();
-        Ok(Self { source, listen, user: user.context("cannot run as the configuration's <user>")? })
+        let user = user.context("cannot run as the configuration's <user>")?;
+        Ok(Self { source, listen, user, own: options.own()? })
     }
 }
 
@@ -103,7 +105,7 @@ impl Plan {
 fn serve(
     options: &Options,
     config: Config,
-    Plan { source, listen, user }: Plan,
+    Plan { source, listen, user, own }: Plan,
     mut sockets: Vec<OwnedFd>,
     reports: Reports,
     parent: &mut Option<Parent>,
