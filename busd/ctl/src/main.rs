@@ -27,7 +27,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, bus, output } = Arguments::parse();
+    let Arguments { command, bus, output } = Arguments::parse_from(commands::verbs::verb_first());
     output.apply();
     bus.check().and_then(|()| command.execute(&bus)).unwrap_or_else(|error| {
         output::complain(&format!("{error:#}"));
