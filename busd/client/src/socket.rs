@@ -21,6 +21,7 @@ use zbus::connection::socket::{Socket, Split};
 
 use self::identity::Identity;
 pub(crate) use self::identity::is_known;
+pub(crate) use self::sys::watch;
 use self::reader::Reader;
 use self::sys::Unix;
 use self::writer::Writer;
@@ -36,14 +37,14 @@ impl LaneSocket {
         let patience = Duration::from_millis(request.patience);
         // A thread that was busy past the deadline finds the answer all the same: the future is polled first.
         let lane = tokio::time::timeout(patience, answer(&request)).await.ok()?.ok()?;
-        let lane = sys::watch(lane, Interest::READABLE).ok()?;
+        let lane = watch(lane, Interest::READABLE).ok()?;
         let sockets = Arc::new(Sockets { lane, unix: Unix::new(request.connection) });
         Some(Self(Reader::new(sockets.clone(), Identity::new(guid)), Writer::new(sockets, runtime)))
     }
 }
 
 async fn answer(request: &Request) -> io::Result<OwnedFd> {
-    let unix = sys::watch(sys::borrow(request.connection.unix()), Interest::READABLE)?;
+    let unix = watch(sys::borrow(request.connection.unix()), Interest::READABLE)?;
     unix.async_io(Interest::READABLE, |_| request.answer().map(sys::own).map_err(io_error)).await
 }
 

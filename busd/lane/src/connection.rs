@@ -105,11 +105,17 @@ impl Connection {
         self.inherited.turn.load(Relaxed)
     }
 
+    /// Leaves all further writes to the unix socket, once the lane socket has reported its end. The router outlives
+    /// the daemon, and would go on taking messages that must fail.
+    pub fn stop_offering(&self) {
+        self.inherited.shut.store(1, Relaxed);
+    }
+
     pub fn shutdown(&self, lane: RawFd, how: c_int) -> Result<()> {
         sys::shutdown(self.unix.raw(), how)?;
         // The lane socket's writing side stays open: a TCP socket that closes leaves the map, and loses its queue.
         if how != libc::SHUT_RD {
-            self.inherited.shut.store(1, Relaxed);
+            self.stop_offering();
         }
         if how != libc::SHUT_WR {
             // This wakes readers. It fails only if the bus has reset the socket, which woke them too.
@@ -188,6 +194,7 @@ impl Connection {
             if peek || len > self.incoming.clear_ahead() || (room_used && self.incoming.at_boundary()) {
                 let seen = sys::receive(lane, buffer, libc::MSG_PEEK)?;
                 if seen == 0 {
+                    self.stop_offering();
                     return Ok(Read::End);
                 }
                 len = { self.incoming }.follow(buffer.get(..seen).unwrap_or_default());
@@ -203,6 +210,7 @@ impl Connection {
             let more = got == buffer.len();
             let bytes = buffer.get_mut(..got).unwrap_or_default();
             if bytes.is_empty() {
+                self.stop_offering();
                 return Ok(Read::End);
             }
             if self.incoming.follow(bytes) != 0 {

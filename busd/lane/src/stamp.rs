@@ -1,4 +1,5 @@
 //! Turns a message into what the router wants: the same bytes, with SENDER as the last header field.
+//! One that names its true sender already, as zbus's do, needs only the trailer.
 //!
 //! The stamped message is valid only if the original is, so a client is disconnected for the same faults on
 //! both lanes. The original is neither copied nor changed.
@@ -49,12 +50,18 @@ impl Stamp {
     pub fn new(bytes: &Gather, sender: &Sender, turn: u64) -> Option<Self> {
         let mut fixed = bytes.read(0)?;
         let frame = Frame::parse(&fixed).ok()?;
+        if frame.len + TRAILER_LEN > MAX_WRITE {
+            return None;
+        }
+        let trailer = wire::trailer(turn);
+        if check_fields(bytes, &frame, sender)? {
+            return Some(Self { frame, fixed, field: [0; _], field_len: 0, trailer });
+        }
         let unpadded = 8 + usize::from(sender.len) + 1;
         let field_len = (unpadded + 7) & !7;
         if frame.len + field_len + TRAILER_LEN > MAX_WRITE {
             return None;
         }
-        check_fields(bytes, &frame)?;
 
         let encode = |number: u32| if frame.big_endian { number.to_be_bytes() } else { number.to_le_bytes() };
         *fixed.last_chunk_mut()? = encode((frame.body_start - FIXED_LEN + unpadded).try_into().ok()?);
@@ -62,7 +69,7 @@ impl Stamp {
         let mut field = [0; _];
         *field.first_chunk_mut()? = [field::SENDER, 1, b's', 0, a, b, c, d];
         *field.last_chunk_mut()? = sender.padded;
-        Some(Self { frame, fixed, field, field_len, trailer: wire::trailer(turn) })
+        Some(Self { frame, fixed, field, field_len, trailer })
     }
 
     pub fn original_len(&self) -> usize {
@@ -86,16 +93,20 @@ impl Stamp {
     }
 }
 
-/// Fails for a message to the driver, with descriptors or with a SENDER of its own, and for fields that do not
-/// end where the fixed header says: another field behind those could hide the fault.
-fn check_fields(bytes: &Gather, frame: &Frame) -> Option<()> {
-    let mut end = FIXED_LEN;
+/// Says whether the message has a SENDER. Fails for one to the driver, with descriptors or with another's SENDER,
+/// and for fields that do not end where the fixed header says: another field behind those could hide the fault.
+fn check_fields(bytes: &Gather, frame: &Frame, sender: &Sender) -> Option<bool> {
+    let (mut end, mut has_sender) = (FIXED_LEN, false);
     while end < frame.fields_end {
         let start = (end + 7) & !7;
         let [code, 1, signature, 0, value @ ..] = bytes.read::<8>(start)? else { return None };
         let number =
             if frame.big_endian { u32::from_be_bytes(value) } else { u32::from_le_bytes(value) } as usize;
         let len = match (code, signature) {
+            (field::SENDER, b's') if bytes.skip(start + 8).slices(number).flatten().eq(sender.name()) => {
+                has_sender = true;
+                8 + sender.name().len() + 1
+            }
             (field::SENDER | field::UNIX_FDS, _) => return None,
             (field::DESTINATION, _) if number == DRIVER.len() && bytes.read(start + 8)? == *DRIVER => {
                 return None;
@@ -107,7 +118,7 @@ fn check_fields(bytes: &Gather, frame: &Frame) -> Option<()> {
         };
         end = start + len;
     }
-    (end == frame.fields_end).then_some(())
+    (end == frame.fields_end).then_some(has_sender)
 }
 
 #[cfg(test)]
@@ -145,6 +156,21 @@ mod tests {
                 assert_eq!(offer(&parts, &name), expected, "seed {seed}, cut at byte {cut}");
             }
         }
+    }
+
+    #[test]
+    fn a_message_with_its_true_sender_is_offered_as_it_is_however_it_is_cut() {
+        let sample = Sample::call("a.b");
+        let expected = with_sender(&sample, ":1.12");
+        let bytes = &expected[..expected.len() - TRAILER_LEN];
+        for cut in 0..=bytes.len() {
+            assert_eq!(
+                offer(&[&bytes[..cut], &bytes[cut..]], ":1.12").as_ref(),
+                Some(&expected),
+                "cut at {cut}"
+            );
+        }
+        assert_eq!([":1.1", ":1.123"].map(|name| offer(&[bytes], name)), [None, None]);
     }
 
     #[test]

@@ -108,7 +108,11 @@ impl Sockets {
 #[async_trait]
 impl ReadHalf for Reader {
     async fn recvmsg(&mut self, out: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-        let count = poll_fn(|context| self.poll_read(context, out)).await?;
+        let count = poll_fn(|context| self.poll_read(context, out)).await;
+        if matches!(count, Ok(0) | Err(_)) {
+            self.sockets.unix.connection().stop_offering();
+        }
+        let count = count?;
         if !self.identity.is_complete() {
             self.identity.follow(&out[..count])?;
             if let Some(name) = self.incoming.name() {

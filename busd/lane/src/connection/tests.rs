@@ -135,3 +135,16 @@ fn a_declined_message_is_not_offered_again_after_a_full_unix_socket() {
     assert_eq!([last, write(&fixture)], [Err(Errno::AGAIN); 2]);
     assert_eq!(sys::receive(fixture.bus_lane.as_raw_fd(), &mut buffer, 0), Err(Errno::AGAIN));
 }
+
+#[test]
+fn nothing_is_offered_once_the_lane_socket_has_ended() {
+    for len in [1, 1000] {
+        let mut fixture = Fixture::new();
+        fixture.bus_lane.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(fixture.read(len, 0, 0), Ok((vec![], 0, false)));
+        let message = Sample::call("a.b").bytes();
+        assert_eq!(send(&fixture, &[Piece::new(&message)], &[], 0), Ok(message.len()));
+        fixture.bus_lane.set_nonblocking(true).unwrap();
+        assert_eq!(fixture.bus_lane.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    }
+}

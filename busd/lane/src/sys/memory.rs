@@ -80,7 +80,7 @@ pub(crate) struct Inherited {
     pub turn: AtomicU64,
     /// Not zero while the lane socket has `O_NONBLOCK`. Asking the kernel would cost each empty read a call.
     pub nonblocking: AtomicU8,
-    /// Not zero once the connection is shut down for writing.
+    /// Not zero once the connection is shut down for writing, or has ended.
     pub shut: AtomicU8,
 }
 
