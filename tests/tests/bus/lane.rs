@@ -40,10 +40,10 @@ fn runs(pid: u32) -> u64 {
 }
 
 /// Keeps busd stopped until it is dropped.
-struct Frozen(Pid);
+pub struct Frozen(Pid);
 
 impl Frozen {
-    fn new(bus: &Bus) -> Self {
+    pub fn new(bus: &Bus) -> Self {
         let frozen = Self(Pid::from_raw(bus.pid().cast_signed()).unwrap());
         // Stopped in the middle of its work, it might keep a hold for ever.
         eventually("busd sleeps", || status_of(bus.pid()).contains("State:\tS"));

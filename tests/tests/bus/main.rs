@@ -15,6 +15,7 @@ mod driver;
 mod faults;
 mod flags;
 mod flights;
+mod framer;
 mod invalid;
 mod lane;
 mod launcher;
@@ -35,17 +36,25 @@ mod programs;
 mod reference;
 mod replies;
 mod resources;
+mod shape_command;
 mod startup;
 mod stats;
 mod systemd;
 mod tcp;
+mod verbs;
+mod verbs_failing;
 mod worker;
+mod zbus_crate;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     if let Ok(plan) = std::env::var(worker::PLAN) {
         worker::work(serde_json::from_str(&plan).expect("a plan"));
+        return ExitCode::SUCCESS;
+    }
+    if let Ok(role) = std::env::var(zbus_crate::ROLE) {
+        zbus_crate::play(&role);
         return ExitCode::SUCCESS;
     }
     let mut suite = busway_tests::Suite::default();
@@ -63,12 +72,14 @@ fn main() -> ExitCode {
         matches::register,
         resources::register,
         programs::register,
+        zbus_crate::register,
         busdctl::register,
         privileges::register,
         lane::register,
         by_hand::register,
         misuse::register,
         flights::register,
+        framer::register,
         order::register,
         credentials::register,
         policy_rules::register,
@@ -90,6 +101,9 @@ fn main() -> ExitCode {
         systemd::register,
         launcher::register,
         stats::register,
+        verbs::register,
+        verbs_failing::register,
+        shape_command::register,
         reference::register,
     ] {
         suite.full_only(register);

@@ -205,7 +205,7 @@ impl Doubler {
     }
 }
 
-/// zbus does its I/O without libc, so it stays on the daemon lane beside clients that are on the other.
+/// Without the `busway` crate, zbus stays on the daemon lane beside clients that are on the other.
 fn zbus_clients_call_and_serve(bus: &Bus) {
     let mut raw = bus.client();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
