@@ -113,6 +113,10 @@ pub struct Options {
     #[arg(long, hide = true, requires = "helpers")]
     pub helper_user: Option<Ids>,
 
+    /// Let the helper load the framer too
+    #[arg(long, hide = true, requires = "helper")]
+    pub helper_framer: bool,
+
     /// Start services for the busd at the other end of standard input
     #[arg(long, hide = true, requires = "source")]
     pub launcher: bool,

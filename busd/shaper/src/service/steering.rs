@@ -1,0 +1,91 @@
+//! Between the kernel's counters and the controller: it gives the one samples and a clock, and the other limits.
+
+use crate::control::{Controller, Policy, Sample};
+use crate::{Error, Handle, Interface, Report, StreamId};
+use std::time::Instant;
+
+pub struct Steering {
+    pub controller: Controller,
+    /// The shaped interfaces, in the controller's order.
+    pub interfaces: Vec<Shaped>,
+    start: Instant,
+    /// The last refusal in the log, which is not repeated ten times a second.
+    logged: String,
+}
+
+pub struct Shaped {
+    /// As of the last sample.
+    pub last: Interface,
+    /// Of all streams until then, also those that have ended.
+    stream_bytes: u64,
+}
+
+impl Shaped {
+    fn sample(&self, now: &Interface) -> Sample {
+        let before = |id| self.last.stream_bytes.get(id).copied().unwrap_or(0);
+        Sample {
+            streams: now
+                .stream_bytes
+                .iter()
+                .map(|(id, bytes)| (*id, bytes.saturating_sub(before(id))))
+                .collect(),
+            background: now.background_bytes.saturating_sub(self.last.background_bytes),
+            interactive: now.floor_bytes.saturating_sub(self.last.floor_bytes),
+        }
+    }
+
+    /// What has arrived for all streams, by a newer report.
+    pub fn stream_bytes(&self, now: &Interface) -> u64 {
+        self.sample(now).streams.into_values().fold(self.stream_bytes, u64::saturating_add)
+    }
+}
+
+/// The shaped interfaces of a report. All reports have the same, in the same order.
+pub fn shaped(report: &Report) -> impl Iterator<Item = &Interface> {
+    report.interfaces.iter().filter(|interface| interface.is_shaped)
+}
+
+impl Steering {
+    pub fn new(report: &Report) -> Self {
+        let interfaces: Vec<_> =
+            shaped(report).map(|one| Shaped { last: one.clone(), stream_bytes: 0 }).collect();
+        let controller = Controller::new(interfaces.len());
+        Self { controller, interfaces, start: Instant::now(), logged: String::new() }
+    }
+
+    pub fn set(&mut self, id: StreamId, policy: Policy) {
+        self.controller.set(id, policy, self.start.elapsed());
+    }
+
+    /// It fails only if the helper is gone.
+    pub async fn steer(&mut self, handle: &Handle) -> Result<(), Error> {
+        let report = match handle.report().await {
+            Ok(report) => report,
+            Err(error) => return self.note(Err(error)).map(drop),
+        };
+        let time = self.start.elapsed();
+        for (position, now) in shaped(&report).enumerate() {
+            let Some(interface) = self.interfaces.get_mut(position) else { break };
+            let limit = self.controller.handle_sample(position, &interface.sample(now), time);
+            *interface = Shaped { stream_bytes: interface.stream_bytes(now), last: now.clone() };
+            if limit != now.background_rate {
+                self.note(handle.set_background(&now.name, limit).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs a refusal for which no caller waits. Returns whether the request succeeded.
+    pub fn note(&mut self, outcome: Result<(), Error>) -> Result<bool, Error> {
+        match outcome {
+            Err(Error::Refused(why)) => {
+                if why != self.logged {
+                    tracing::warn!("cannot shape: {why}");
+                    self.logged = why;
+                }
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
