@@ -3,7 +3,7 @@
 mod document;
 mod faults;
 mod introspect;
-mod render;
+pub(super) mod render;
 mod service;
 mod tree;
 pub(super) mod value;
@@ -262,7 +262,7 @@ pub struct SetProperty {
     interface: String,
     /// The property's name
     property: String,
-    /// The property's type, such as as
+    /// The property's type, such as s or ai
     signature: String,
     /// The value, written as for call
     #[arg(value_name = "ARGUMENT", required = true, allow_negative_numbers = true)]

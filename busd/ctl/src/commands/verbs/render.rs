@@ -67,6 +67,19 @@ pub fn print_json(value: &Value) -> Result<()> {
     Printer::print(|out| json(out, 0, value).and_then(|()| writeln!(out)))
 }
 
+/// A message as `busctl monitor --json` has it: these fields, and then its payload.
+pub fn message_json(fields: &[(&str, Value)], Body(values): &Body) -> Result<String> {
+    let (mut text, entries) = (String::new(), fields.iter().map(|(key, value)| (*key, Some(value))));
+    json_container(&mut text, 0, ['{', '}'], entries.chain([("payload", None)]), |out, (key, value)| {
+        json_key(out, key)?;
+        match value {
+            Some(value) => json(out, 1, value),
+            None => json_typed(out, 1, &signature_of(values), |out| json_list(out, 2, values)),
+        }
+    })?;
+    Ok(text + "\n")
+}
+
 /// A value in the notation of the command line, without its type.
 pub fn terse_text(value: &Value) -> String {
     let mut text = String::new();

@@ -84,8 +84,12 @@ pub struct Body(pub Vec<Value>);
 
 impl Body {
     pub fn of(message: &Message) -> Result<Self> {
+        Self::within(message, MAX_VALUES)
+    }
+
+    fn within(message: &Message, values: usize) -> Result<Self> {
         let body = message.body();
-        let (allowance, mut offset, mut values) = (Cell::new(MAX_VALUES), 0, Vec::new());
+        let (allowance, mut offset, mut values) = (Cell::new(values), 0, Vec::new());
         for signature in types_in(body.signature()) {
             let rest = body.data().slice(offset.min(body.len())..);
             let reader = Reader { signature, allowance: &allowance };
@@ -246,5 +250,18 @@ impl<'de> Visitor<'de> for Reader<'_> {
             entries.push(entry);
         }
         Ok(Value::Dict(format!("{}{}", **key, **value).into(), entries))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_arguments_share_one_allowance_in_which_an_array_of_bytes_counts_once() {
+        let body = (vec![0_u8; 1000], vec![0_u16; 8]);
+        let message = Message::method_call("/", "Any").build(&body).unwrap();
+        assert!(Body::within(&message, 10).is_ok());
+        assert!(format!("{:#}", Body::within(&message, 9).err().unwrap()).contains("more than"));
     }
 }
