@@ -37,6 +37,7 @@ pub fn build(directory: &Path) -> Result<PathBuf> {
     let work = tempfile::Builder::new().prefix("busway-dist-").tempdir()?;
     let tree = work.path().join("debian/busway");
     install::lay_out(&Binaries::get()?, &tree, "/usr")?;
+    Command::new("gzip").args(["-9", "--no-name", "--recursive"]).arg(tree.join("usr/share/man")).run()?;
     install::write(&tree.join("usr").join(DOCUMENTS).join("copyright"), COPYRIGHT, 0o644)?;
     install::write(&tree.join("DEBIAN/triggers"), install::source("debian/triggers")?, 0o644)?;
 

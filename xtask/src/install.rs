@@ -1,13 +1,15 @@
-//! `cargo xtask install`: lays out the product's files. It enables nothing, and runs nothing of them.
+//! `cargo xtask install`: lays out the product's files. It enables nothing.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::Mode;
 
 use crate::cargo::{self, Binaries};
+use crate::process::CommandExt;
 
 /// Files of busd/dist, and the directory below the prefix that takes them. `@prefix@` in them is filled in.
 const TEMPLATES: &[(&str, &str)] = &[
@@ -16,9 +18,11 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("system/multi-user.target.d/busway.conf", "lib/systemd"),
     ("user/busd.service", "lib/systemd"),
     ("org.busway.conf", "share/dbus-1/system.d"),
+    ("org.busway.Shaper1.conf", "share/dbus-1/system.d"),
 ];
 
 pub const DOCUMENTS: &str = "share/doc/busway";
+const EXAMPLE: &str = "busd/shaper/examples/gstreamer_player.py";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,10 +59,13 @@ pub fn lay_out(binaries: &Binaries, destdir: &Path, prefix: &str) -> Result<()> 
     for (file, directory) in TEMPLATES {
         write(&top.join(directory).join(file), source(file)?.replace("@prefix@", prefix), 0o644)?;
     }
+    // The manual pages and the completions.
+    Command::new(binaries.busdctl()).arg("generate").arg(top.join("share")).run()?;
+    copy(&cargo::root().join(EXAMPLE), &top.join(DOCUMENTS).join("examples"), 0o755)?;
     let mut documents = ["LICENSE-APACHE", "LICENSE-MIT"].map(|name| cargo::root().join(name)).to_vec();
     for entry in fs::read_dir(cargo::root().join("docs"))? {
-        documents
-            .extend(Some(entry?.path()).filter(|file| file.extension().is_some_and(|kind| kind == "md")));
+        let is_document = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "md" || kind == "svg");
+        documents.extend(Some(entry?.path()).filter(is_document));
     }
     documents.iter().try_for_each(|file| copy(file, &top.join(DOCUMENTS), 0o644))
 }
