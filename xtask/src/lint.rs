@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: rustfmt, clippy and shellcheck on all code, with warnings denied.
+//! `cargo xtask lint`: rustfmt, clippy, shellcheck, ruff and mypy on all code, with warnings denied.
 
 use std::process::Command;
 
@@ -8,6 +8,7 @@ use crate::build_bpf::toolchain::{self, Toolchain};
 use crate::cargo;
 use crate::packages::{self, Package};
 use crate::process::CommandExt;
+use crate::python;
 
 const PACKAGES: &[Package] = &[
     Package { name: "shellcheck", probe: "command -v shellcheck" },
@@ -16,13 +17,14 @@ const PACKAGES: &[Package] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Install shellcheck and the BPF toolchain if they are missing
+    /// Install shellcheck, ruff, mypy and the BPF toolchain if they are missing
     #[arg(long)]
     install: bool,
 }
 
 pub fn main(args: &Args) -> Result<()> {
     packages::require(PACKAGES, args.install)?;
+    let python = python::Linters::find(args.install)?;
     let bpf = Toolchain::find(args.install)?;
     let scripts =
         Command::new("git").current_dir(cargo::root()).args(["ls-files", "*.sh", ".ci/run"]).read()?;
@@ -35,8 +37,8 @@ pub fn main(args: &Args) -> Result<()> {
         bpf.cargo("clippy").args(deny).run(),
         Command::new("shellcheck").current_dir(cargo::root()).args(scripts.lines()).run(),
     ];
-    let failures: Vec<_> =
-        results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    let results = results.into_iter().chain(python.run()?);
+    let failures: Vec<_> = results.filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     ensure!(failures.is_empty(), "the linters found faults:\n  {}", failures.join("\n  "));
     Ok(())
 }

@@ -22,7 +22,11 @@ pub const PACKAGES: &[Package] = &[
     Package { name: "systemd", probe: "command -v busctl" },
     Package { name: "libglib2.0-bin", probe: "command -v gdbus" },
     Package { name: "strace", probe: "command -v strace" },
+    Package { name: "iproute2", probe: "command -v tc" },
     Package { name: "binutils", probe: "command -v readelf" },
+    Package { name: "python3-gi", probe: "/usr/bin/python3 -c 'import gi'" },
+    Package { name: "gir1.2-gstreamer-1.0", probe: "ls /usr/lib/*/girepository-1.0/Gst-1.0.typelib" },
+    Package { name: "gstreamer1.0-plugins-good", probe: "ls /usr/lib/*/gstreamer-1.0/libgstsoup.so" },
 ];
 
 #[derive(clap::Args)]
