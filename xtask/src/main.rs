@@ -10,6 +10,7 @@ mod lint;
 mod packages;
 mod privileges;
 mod process;
+mod python;
 mod run;
 mod signals;
 mod test;
@@ -46,6 +47,8 @@ enum Task {
     Tether(tether::Args),
     #[command(hide = true)]
     Exchange(run::exchange::Args),
+    #[command(hide = true, override_usage = "cargo xtask run --example playback -- [OPTIONS]")]
+    Playback(run::playback::Args),
 }
 
 fn main() -> ExitCode {
@@ -71,6 +74,7 @@ fn dispatch() -> Result<ExitCode> {
         Task::Dist(args) => dist::main(&args)?,
         Task::Install(args) => install::main(&args)?,
         Task::Exchange(args) => run::exchange::main(&args)?,
+        Task::Playback(args) => run::playback::main(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,17 +1,19 @@
-//! `cargo xtask run`: a private bus, accelerated if that can be had, for a demonstration or one command.
+//! `cargo xtask run`: a private bus, accelerated if that can be had, for a demonstration or one command;
+//! or an example, which starts its own.
 //!
 //! With a command, the standard output is the command's alone.
 
 pub mod exchange;
+pub mod playback;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::bus::{self, Bus};
-use crate::cargo::Binaries;
+use crate::cargo::{BIN_DIR, Binaries};
 use crate::privileges::Privileges;
 use crate::process::{CommandExt, XTASK, exit_code, quote};
 use crate::signals::Signals;
@@ -22,13 +24,25 @@ pub struct Args {
     /// Ask for no privileges and use none: every message takes the daemon lane
     #[arg(long)]
     unprivileged: bool,
+    /// Run an example instead. Its own options follow `--`: try `-- --help`
+    #[arg(long, value_name = "NAME", conflicts_with = "unprivileged")]
+    example: Option<Example>,
     /// Run this on the bus, with libbusway.so, and exit with its status
     #[arg(last = true)]
     command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Example {
+    /// A player beside downloads on a slow link, in private networks, with and without shaping
+    Playback,
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
     let binaries = Binaries::get()?;
+    if let Some(Example::Playback) = args.example {
+        return play(&binaries, &args.command);
+    }
     let privileges = if args.unprivileged {
         Err(anyhow!("--unprivileged withholds the rights to load BPF programs"))
     } else {
@@ -70,6 +84,20 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         eprintln!("xtask: busd failed ({status})");
     }
     Ok(code)
+}
+
+/// Has a second xtask run the playback example, with the privileges.
+fn play(binaries: &Binaries, options: &[OsString]) -> Result<ExitCode> {
+    let privileges = Privileges::acquire().context("the example makes private networks, and shapes them")?;
+    let mut signals = Signals::catch()?;
+    let mut command = Tethered::command(privileges);
+    // A user's path often lacks `ip` and `tc`.
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    command.arg("env").arg(OsString::from_iter(["PATH=".as_ref(), &*path, ":/usr/sbin:/sbin".as_ref()]));
+    command.arg(OsString::from_iter([BIN_DIR.as_ref(), "=".as_ref(), binaries.dir.as_os_str()]));
+    let mut example = Tethered::start(command.arg(&*XTASK).arg("playback").args(options))?;
+    while example.ended()?.is_none() && !signals.wait() {}
+    Ok(exit_code(example.stop()?))
 }
 
 /// `busdctl run --`, in an environment where either standard bus is ours and `busdctl` is on the path.

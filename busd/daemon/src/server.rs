@@ -4,6 +4,7 @@
 //! its message is queued, then the tables become valid, then the sender gets its turn, and only then is anything
 //! written.
 
+mod feeds;
 mod host;
 mod input;
 mod leave;
@@ -45,6 +46,9 @@ pub enum Errand {
     Load,
     Start(Token, Box<Start>),
     Kill(Token),
+    OpenFeed(busway_core::FeedId),
+    /// A feed has fallen behind, and no task looks after such feeds.
+    AttendFeeds,
 }
 
 pub struct Server {
@@ -95,7 +99,8 @@ impl Server {
     }
 
     pub fn accept(&mut self, socket: Rc<AsyncFd<OwnedFd>>) -> io::Result<PeerId> {
-        let connection = Connection::new(socket, &self.door, self.peers.budget)?;
+        let door = self.door.facing(socket.get_ref());
+        let connection = Connection::new(socket, &door, self.peers.budget)?;
         let peer = PeerId(self.next_peer);
         self.next_peer = self.next_peer.saturating_add(1);
         self.peers.connections.insert(peer, connection);

@@ -164,7 +164,15 @@ fn serve(
     drop(config);
     let entrances: Vec<_> =
         inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();
-    tasks::run(server, Surroundings { entrances: &entrances, helper, source, starter }, || {
+    let surroundings = Surroundings {
+        entrances: &entrances,
+        helper,
+        #[cfg(feature = "shaper")]
+        shaper: None,
+        source,
+        starter,
+    };
+    tasks::run(server, surroundings, || {
         reports.print(&address)?;
         notify::ready();
         parent.take().into_iter().for_each(|parent| parent.tell(Ok(())));

@@ -2,12 +2,17 @@
 
 mod accept;
 mod backoff;
+mod bell;
+mod feeds;
 mod hand_over;
 mod output;
 mod peer;
 mod reload;
+#[cfg(feature = "shaper")]
+mod shaper;
 
 use crate::activation::{Kills, Start, Starter};
+use crate::framing::Framing;
 use crate::helper::Helper;
 use crate::listen::Listener;
 use crate::options::Source;
@@ -41,6 +46,8 @@ pub enum Entrance {
 pub struct Surroundings<'a> {
     pub entrances: &'a [Entrance],
     pub helper: Option<Helper>,
+    #[cfg(feature = "shaper")]
+    pub shaper: Option<busway_shaper::Handle>,
     pub source: Source,
     pub starter: Starter,
 }
@@ -79,6 +86,8 @@ impl Daemon {
             Errand::Load => drop(spawn_local(reload::load(self.clone()))),
             Errand::Start(token, start) => self.start_service(token, *start),
             Errand::Kill(token) => self.kills.kill(&token),
+            Errand::OpenFeed(id) => drop(spawn_local(feeds::open(self.clone(), id))),
+            Errand::AttendFeeds => drop(spawn_local(feeds::attend(self.clone()))),
         }
     }
 
@@ -105,9 +114,19 @@ pub fn run(server: Server, surroundings: Surroundings<'_>, ready: impl FnOnce() 
 
 async fn serve(
     server: Server,
-    Surroundings { entrances, helper, source, starter }: Surroundings<'_>,
+    Surroundings {
+        entrances,
+        helper,
+        #[cfg(feature = "shaper")]
+        shaper,
+        source,
+        starter,
+    }: Surroundings<'_>,
     ready: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
+    let (mut server, mut helper) = (server, helper);
+    server.feeds().publisher = helper.as_mut().and_then(|helper| helper.publisher.take());
+    server.set_framing(helper.as_mut().and_then(|helper| helper.framer.take()).map(Framing::new));
     let daemon = Rc::new(Daemon {
         server: RefCell::new(server),
         unmarked: Notify::new(),
@@ -127,11 +146,17 @@ async fn serve(
         let listener = sys::watch(listener.socket.try_clone()?, Interest::READABLE)?;
         spawn_local(accept::accept(daemon.clone(), listener, inline));
     }
+    bell::listen(&daemon)?;
     reload::listen(&daemon)?;
     spawn_local(keep_time(daemon.clone()));
-    spawn_local(async move { daemon.starter.attend().await });
+    let attended = daemon.clone();
+    spawn_local(async move { attended.starter.attend().await });
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    #[cfg(feature = "shaper")]
+    if let Some(handle) = shaper {
+        shaper::start(&daemon, handle).await;
+    }
     ready()?;
     // In a task of its own, so that it is not polled whenever another one wakes.
     spawn_local(async move {

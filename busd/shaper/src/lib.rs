@@ -3,15 +3,20 @@
 //! Only the network helper, a process of its own, holds CAP_NET_ADMIN. The bus starts it as a [`Helper`] with the
 //! administrator's [`Plan`], and steers it through a [`Handle`].
 
+mod control;
 mod handle;
+mod host;
 mod plan;
 mod protocol;
+mod service;
 mod traffic;
 
 pub use handle::{Error, Handle, Helper};
+pub use host::be_helper;
 pub use ipnet::IpNet;
 pub use plan::{ConnectionRate, Guard, Plan};
+pub use service::serve;
 pub use traffic::{
-    Class, ClassKind, FLOOR_RATE, Flow, GuardCounts, Hook, Interface, LEASE, MAX_FLOWS, MAX_STREAMS, MIN_RATE,
-    Programs, Protocol, Report, StreamId,
+    Class, ClassKind, FLOOR_RATE, Flow, GuardCounts, Hook, Interface, LEASE, MAX_FLOWS, MAX_STREAMS,
+    MIN_RATE, Programs, Protocol, Report, StreamId,
 };

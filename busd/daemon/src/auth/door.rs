@@ -4,6 +4,7 @@ use super::{Cookie, decimal, keyring};
 use crate::privileges::{Account, Ids};
 use busway_config::Mechanism;
 use std::cell::Cell;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -35,6 +36,16 @@ impl Door {
             turn: Arc::default(),
             failing: Cell::new(false),
         })
+    }
+
+    /// The door for a connection. The bus's own process, where the shaper's service runs, always has EXTERNAL.
+    pub fn facing(self: &Rc<Self>, socket: &OwnedFd) -> Rc<Self> {
+        let is_ours =
+            || crate::sys::credentials(socket).is_ok_and(|peer| peer.pid == Some(std::process::id()));
+        if !self.mechanisms.contains(&Mechanism::External) && is_ours() {
+            return Self::new(&self.guid, &[Mechanism::External], false, None);
+        }
+        self.clone()
     }
 
     pub fn owner(&self) -> Option<&Ids> {

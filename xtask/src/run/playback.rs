@@ -1,0 +1,84 @@
+//! The playback example: players beside downloads behind a slow link, with real TCP, with and without shaping.
+//!
+//! All runs go on side by side, each in two network namespaces of its own.
+
+mod player;
+mod trial;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::cargo;
+use trial::{Outcome, Scenario};
+
+const SHAPED: Scenario =
+    Scenario { name: "shaped", is_shaped: true, is_ipv6: false, bitrates: &[1_500_000], later_speed: None };
+
+const FIRST: [Scenario; 2] = [Scenario { name: "unshaped", is_shaped: false, ..SHAPED }, SHAPED];
+
+const FURTHER: [Scenario; 3] = [
+    Scenario { name: "slowing-link", later_speed: Some(2_000_000), ..SHAPED },
+    Scenario { name: "two-streams", bitrates: &[1_500_000, 750_000], ..SHAPED },
+    Scenario { name: "ipv6", is_ipv6: true, ..SHAPED },
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also run with a link that drops to 2 Mbit/s midway, with two streams, and over IPv6
+    #[arg(long)]
+    all: bool,
+    /// The senders' TCP congestion control [default: this machine's]
+    #[arg(long, value_name = "NAME")]
+    congestion: Option<String>,
+    /// Draw the runs into this SVG file [default: target/playback.svg]
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+}
+
+pub fn main(args: &Args) -> Result<()> {
+    let plot = args.plot.clone().unwrap_or_else(|| cargo::root().join("target/playback.svg"));
+    let cannot_write = || format!("cannot write {}; name another file with --plot", plot.display());
+    // Before the runs, which take a while.
+    std::fs::File::options().create(true).append(true).open(&plot).with_context(cannot_write)?;
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+
+    println!("{}\n", trial::description());
+    let scenarios: Vec<_> = FIRST.iter().chain(FURTHER.iter().filter(|_| args.all)).collect();
+    let outcomes = std::thread::scope(|scope| {
+        let stop = &stop;
+        let start = |scenario| scope.spawn(move || attempt(scenario, args.congestion.as_deref(), stop));
+        let runs: Vec<_> = scenarios.iter().copied().map(start).collect();
+        runs.into_iter()
+            .map(|run| run.join().map_err(|_| anyhow!("a run failed"))?)
+            .collect::<Result<Vec<_>>>()
+    })?;
+
+    println!("RUN           STALLS  FULL AFTER  LOWEST SINCE  LINK USED");
+    for (Scenario { name, .. }, Outcome { stalls, filled, usage, .. }) in scenarios.iter().zip(&outcomes) {
+        let (after, lowest) = match filled {
+            Some((after, lowest)) => (format!("{after:.1}s"), format!("{:.0}%", 100.0 * lowest)),
+            None => ("never".into(), "-".into()),
+        };
+        println!("{name:<12}  {stalls:>6}  {after:>10}  {lowest:>12}  {:>8.1}%", 100.0 * usage);
+    }
+    let runs: Vec<_> =
+        scenarios.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();
+    std::fs::write(&plot, busway_plot::svg(&runs)?).with_context(cannot_write)?;
+    println!("\nThe picture is in {}.", plot.display());
+    Ok(())
+}
+
+/// The harness gives up, and says why, if a program or a privilege is missing.
+fn attempt(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> Result<Outcome> {
+    let mut outcome = None;
+    busway_tests::or_skip(|| outcome = Some(trial::run(scenario, congestion, stop)));
+    ensure!(!stop.load(std::sync::atomic::Ordering::Relaxed), "interrupted");
+    outcome.context("the example cannot run on this machine")?
+}
