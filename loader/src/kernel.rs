@@ -1,12 +1,15 @@
 //! The daemon's view of the loaded programs: their maps, typed, and the injector.
 
-use crate::Handles;
+mod inspect;
+
 use crate::sys::{Mapping, Plain};
-use aya::maps::{HashMap, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
+use crate::table::Table;
+use crate::{Handles, Inventory};
+use aya::maps::{Map, MapData, MapError, RingBuf, SkStorage, SockMap};
 use busway_shared::lane::maps::{
-    Atom, Control, Decision, Identity, Name, NewStorage, Order, Rule, RuleKey, answer,
+    Atom, Control, Decision, Identity, MAX_RULES, Name, NewStorage, Order, Rule, RuleKey, answer,
 };
-use busway_shared::lane::{Atomic, Cell, LANES, LaneId};
+use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -29,13 +32,15 @@ pub enum Probed {
 pub struct Kernel {
     control: Mapping<Control, 1>,
     cells: Mapping<Cell, LANES>,
+    hits: Mapping<Hits, MAX_RULES>,
     sockets: SockMap<MapData>,
     storage: SkStorage<MapData, Plain<NewStorage>>,
-    names: HashMap<MapData, u64, Plain<Name>>,
-    rules: HashMap<MapData, Plain<RuleKey>, Plain<Rule>>,
-    atoms: HashMap<MapData, u64, Plain<Atom>>,
-    decisions: HashMap<MapData, Plain<Decision>, u64>,
+    names: Table<u64, Plain<Name>>,
+    rules: Table<Plain<RuleKey>, Plain<Rule>>,
+    atoms: Table<u64, Plain<Atom>>,
+    decisions: Table<Plain<Decision>, u64>,
     doorbell: RingBuf<MapData>,
+    inventory: Inventory,
     injector: OwnedFd,
     /// The sinks and the like, which need only stay open.
     _kept: Vec<OwnedFd>,
@@ -48,6 +53,7 @@ impl Kernel {
         Ok(Self {
             control: Mapping::new(next()?.as_fd())?,
             cells: Mapping::new(next()?.as_fd())?,
+            hits: Mapping::new(next()?.as_fd())?,
             sockets: typed(next()?)?,
             storage: typed(next()?)?,
             names: typed(next()?)?,
@@ -55,6 +61,7 @@ impl Kernel {
             atoms: typed(next()?)?,
             decisions: typed(next()?)?,
             doorbell: typed(next()?)?,
+            inventory: Inventory::unpack(next()?)?,
             injector: next()?,
             _kept: handles.collect(),
         })
@@ -84,7 +91,7 @@ impl Kernel {
     }
 
     pub fn insert_name(&mut self, hash: u64, name: Name) -> io::Result<()> {
-        self.names.insert(hash, Plain(name), 0).map_err(system_error)
+        self.names.insert(hash, Plain(name)).map_err(system_error)
     }
 
     pub fn remove_name(&mut self, hash: u64) {
@@ -93,7 +100,7 @@ impl Kernel {
     }
 
     pub fn insert_rule(&mut self, key: RuleKey, rule: Rule) -> io::Result<()> {
-        self.rules.insert(Plain(key), Plain(rule), 0).map_err(system_error)
+        self.rules.insert(Plain(key), Plain(rule)).map_err(system_error)
     }
 
     pub fn remove_rule(&mut self, key: RuleKey) {
@@ -102,7 +109,7 @@ impl Kernel {
     }
 
     pub fn insert_atom(&mut self, key: u64, atom: Atom) -> io::Result<()> {
-        self.atoms.insert(key, Plain(atom), 0).map_err(system_error)
+        self.atoms.insert(key, Plain(atom)).map_err(system_error)
     }
 
     pub fn remove_atom(&mut self, key: u64) {
@@ -111,7 +118,7 @@ impl Kernel {
     }
 
     pub fn insert_decision(&mut self, decision: Decision) -> io::Result<()> {
-        self.decisions.insert(Plain(decision), 0, 0).map_err(system_error)
+        self.decisions.insert(Plain(decision), 0).map_err(system_error)
     }
 
     pub fn remove_decision(&mut self, decision: Decision) {
@@ -156,12 +163,12 @@ impl Kernel {
     }
 }
 
-fn typed<T: TryFrom<Map, Error = MapError>>(map: OwnedFd) -> io::Result<T> {
+pub(crate) fn typed<T: TryFrom<Map, Error = MapError>>(map: OwnedFd) -> io::Result<T> {
     MapData::from_fd(map).and_then(Map::from_map_data).and_then(T::try_from).map_err(system_error)
 }
 
 /// Aya's own text names the system call but not its error.
-fn system_error(error: MapError) -> io::Error {
+pub(crate) fn system_error(error: MapError) -> io::Error {
     match error {
         MapError::SyscallError(error) => error.io_error,
         other => io::Error::other(other),

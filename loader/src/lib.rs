@@ -4,14 +4,22 @@
 //! opens them as a [`Kernel`], which needs no capability and holds no program.
 
 mod cause;
+mod feed;
+mod framer;
+mod inventory;
 mod kernel;
 mod network;
 mod offsets;
 mod programs;
 mod self_test;
 mod sys;
+mod table;
+pub mod traffic;
 
 pub use cause::Cause;
+pub use feed::{Datagram, FeedFilter, Publisher, Receipt};
+pub use framer::{Framer, Remainder, Tenancy};
+pub use inventory::{Inventory, MapRow, ProgramRow};
 pub use kernel::{Kernel, Probed};
 pub use network::{Network, Pair};
 pub use programs::{Handles, Programs};

@@ -12,20 +12,35 @@ const UNION: u32 = 5;
 /// The length of a type's header and of a member's entry.
 const ENTRY: usize = 12;
 
+/// Where `strp_msg.offset` is in a socket buffer's `cb`. BTF has the types in between only in some kernels.
+const PARSED_IN_CB: u32 = 28;
+
 pub fn read() -> Result<Offsets, Cause> {
+    let [message_socket, message_target, socket_unread, socket_psock, socket_ulp, psock_users] = of([
+        ("sk_msg", "sk"),
+        ("sk_msg", "sk_redir"),
+        ("sock", "sk_backlog.rmem_alloc"),
+        ("sock", "sk_user_data"),
+        ("inet_connection_sock", "icsk_ulp_ops"),
+        ("sk_psock", "refcnt"),
+    ])?;
+    Ok(Offsets { message_socket, message_target, socket_unread, socket_psock, socket_ulp, psock_users })
+}
+
+/// Where in a socket buffer strparser notes how much of it is parsed.
+pub fn parser() -> Result<u32, Cause> {
+    of([("sk_buff", "cb")]).map(|[cb]| cb + PARSED_IN_CB)
+}
+
+/// The offset of each structure's dotted path of members.
+pub fn of<const N: usize>(members: [(&str, &str); N]) -> Result<[u32; N], Cause> {
     let bytes = std::fs::read("/sys/kernel/btf/vmlinux").map_err(Cause::NoBtf)?;
     let btf = Btf::index(&bytes).ok_or_else(|| Cause::Layout("its types in a known form".into()))?;
-    let offset = |structure, path: &str| {
-        btf.offset(structure, path).ok_or_else(|| Cause::Layout(format!("{structure}.{path}")))
-    };
-    Ok(Offsets {
-        message_socket: offset("sk_msg", "sk")?,
-        message_target: offset("sk_msg", "sk_redir")?,
-        socket_unread: offset("sock", "sk_backlog.rmem_alloc")?,
-        socket_psock: offset("sock", "sk_user_data")?,
-        socket_ulp: offset("inet_connection_sock", "icsk_ulp_ops")?,
-        psock_users: offset("sk_psock", "refcnt")?,
-    })
+    let mut offsets = [0; N];
+    for (offset, (structure, path)) in offsets.iter_mut().zip(members) {
+        *offset = btf.offset(structure, path).ok_or_else(|| Cause::Layout(format!("{structure}.{path}")))?;
+    }
+    Ok(offsets)
 }
 
 struct Btf<'a> {

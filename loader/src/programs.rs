@@ -1,7 +1,7 @@
 //! Loading and attaching the programs: the part that takes privileges.
 
 use crate::sys::Plain;
-use crate::{Cause, Kernel, Network, Pair, offsets, self_test};
+use crate::{Cause, Inventory, Kernel, Network, Pair, framer, inventory, offsets, self_test};
 use aya::maps::{Map, SockMap};
 use aya::programs::SkMsg;
 use aya::{Ebpf, EbpfLoader};
@@ -14,9 +14,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 /// Built by `cargo xtask build-bpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../busway.bpf.o");
 
-/// The maps in the order of their [`Handles`]. The injector's socket follows them.
-const MAPS: [&str; 9] =
-    ["CONTROL", "CELLS", "SOCKETS", "STORAGE", "NAMES", "RULES", "ATOMS", "DECISIONS", "DOORBELL"];
+/// The maps in the order of their [`Handles`]. The [`Inventory`] and the injector's socket follow them.
+const MAPS: [&str; 10] =
+    ["CONTROL", "CELLS", "HITS", "SOCKETS", "STORAGE", "NAMES", "RULES", "ATOMS", "DECISIONS", "DOORBELL"];
+
+/// Where the programs are attached, in words.
+const PLACES: [(&str, &str); 2] = [
+    ("busway_router", "every lane socket, through the map SOCKETS"),
+    ("busway_injector", "the daemon's injector socket, through the map INJECTOR"),
+];
 
 /// The descriptors that make up a [`Kernel`]: maps and sockets, and no program. They can be passed to another
 /// process, in their order.
@@ -31,18 +37,34 @@ pub struct Programs {
 impl Programs {
     /// Loads and attaches the programs, and proves that this kernel runs them as they expect.
     pub fn load(network: &Network) -> Result<(Self, Handles), Cause> {
+        Self::load_with(network, false)
+    }
+
+    /// With `has_framer`, the handles begin with those for [`Framer::open`](crate::Framer::open), which tells
+    /// whether that was loaded too.
+    pub fn load_with(network: &Network, has_framer: bool) -> Result<(Self, Handles), Cause> {
         let offsets = Plain(offsets::read()?);
-        let mut ebpf = EbpfLoader::new()
+        // Without the true one, only the framer fails its self-test.
+        let parser_offset = if has_framer { offsets::parser().unwrap_or(0) } else { 0 };
+        let mut loader = EbpfLoader::new();
+        framer::sizes(&mut loader, has_framer);
+        let mut ebpf = loader
             .btf(None)
+            .override_global("PARSER_OFFSET", &parser_offset, true)
             .override_global("OFFSETS", &offsets, true)
             .load(OBJECT)
             .map_err(|error| Cause::from_load(&error))?;
-        let handles = attach(&mut ebpf, network).map_err(|error| Cause::from_load(&*error))?;
+        let mut handles = attach(&mut ebpf, network).map_err(|error| Cause::from_load(&*error))?;
         let test = || {
             let copies = handles.0.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>()?;
-            self_test::run(&mut Kernel::open(Handles(copies))?, network)
+            let mut kernel = Kernel::open(Handles(copies))?;
+            self_test::run(&mut kernel, network).map(|()| kernel)
         };
-        test().map_err(|error| Cause::SelfTest(error.to_string()))?;
+        let kernel = test().map_err(|error| Cause::SelfTest(error.to_string()))?;
+        if has_framer {
+            let framer = framer::load(&mut ebpf, &kernel, network);
+            handles.0.splice(..0, framer.map_err(|error| Cause::from_load(&error))?);
+        }
         Ok((Self { _attached: ebpf }, handles))
     }
 }
@@ -76,7 +98,7 @@ fn attach(ebpf: &mut Ebpf, network: &Network) -> Result<Handles, Box<dyn Error>>
     socket_map(ebpf, "INJECTOR")?.set(0, &injector, 0)?;
 
     // The daemon keeps the injector's map and all these sockets, so that the lanes outlive the helper.
-    handles.extend([injector, injector_far]);
+    handles.extend([Inventory::of(ebpf, &PLACES)?.pack()?, injector, injector_far]);
     handles.push(socket_map(ebpf, "INJECTOR")?.fd().as_fd().try_clone_to_owned()?);
     handles.extend(sinks);
     Ok(Handles(handles))
@@ -90,12 +112,5 @@ fn socket_map<'a>(
 }
 
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
-    match map {
-        Map::Array(data)
-        | Map::SockMap(data)
-        | Map::SkStorage(data)
-        | Map::HashMap(data)
-        | Map::RingBuf(data) => Some(data.fd().as_fd()),
-        _ => None,
-    }
+    inventory::open(map).map(|(_, data)| data.fd().as_fd())
 }

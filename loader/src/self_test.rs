@@ -20,7 +20,7 @@ const WINDOW: u16 = 2;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A signal `a.b.C` on `/` with an `a{sv}` of one entry, from `:1.<sender>` to `:1.1` or to nobody.
-fn signal(sender: u8, addressed: bool) -> Vec<u8> {
+pub fn signal(sender: u8, addressed: bool) -> Vec<u8> {
     let fields = [
         &b"\x01\x01o\0\x01\0\0\0/\0\0\0\0\0\0\0"[..],
         b"\x02\x01s\0\x03\0\0\0a.b\0\0\0\0\0",
@@ -96,17 +96,21 @@ fn check_injector(kernel: &Kernel, recipient: &Pair) -> io::Result<()> {
 
     std::thread::scope(|scope| {
         scope.spawn(|| rustix::net::recv(&recipient.near, &mut [0; 3], RecvFlags::empty()).is_ok());
-        let start = Instant::now();
-        let seen = loop {
-            let seen = state(true, false);
-            if seen || start.elapsed() > PATIENCE {
-                break seen;
-            }
-            std::thread::sleep(Duration::from_micros(100));
-        };
+        let seen = within(PATIENCE, || state(true, false));
         rustix::net::shutdown(&recipient.near, rustix::net::Shutdown::Read)?;
         expect(seen, "a system call inside a socket cannot be seen")
     })
+}
+
+pub fn within(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !holds() {
+        if start.elapsed() > patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    true
 }
 
 fn read(pair: &Pair) -> Vec<u8> {
@@ -115,6 +119,6 @@ fn read(pair: &Pair) -> Vec<u8> {
     buffer[..count].to_vec()
 }
 
-fn expect(holds: bool, otherwise: &str) -> io::Result<()> {
+pub fn expect(holds: bool, otherwise: &str) -> io::Result<()> {
     if holds { Ok(()) } else { Err(io::Error::other(otherwise)) }
 }

@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use busway_shared::lane::Cell;
 use busway_shared::lane::maps::{Atom, Control, Decision, Name, NewStorage, Offsets, Rule, RuleKey};
+use busway_shared::lane::{Cell, Hits};
+use busway_shared::mailbox::Mailbox;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::thread::UnshareFlags;
 use std::io;
@@ -28,13 +29,17 @@ plain!(Atom, Decision, Name, NewStorage, Offsets, Rule, RuleKey);
 ///
 /// # Safety
 ///
-/// It consists of atomic words only.
+/// It consists of atomic words only, or is an `UnsafeCell` whose user knows when the kernel writes.
 pub unsafe trait Shared {}
 
 // SAFETY: it consists of atomic words only.
 unsafe impl Shared for Cell {}
 // SAFETY: it consists of atomic words only.
 unsafe impl Shared for Control {}
+// SAFETY: it is an atomic word.
+unsafe impl Shared for Hits {}
+// SAFETY: it consists of atomic words only.
+unsafe impl Shared for Mailbox {}
 
 /// The first `N` values of an array map, in this process's memory.
 pub struct Mapping<T: Shared, const N: usize>(NonNull<[T; N]>);

@@ -15,6 +15,10 @@ static OFFSETS: Offsets = Offsets {
     psock_users: 0,
 };
 
+/// Where in a socket buffer strparser notes how much of it is parsed. The loader sets it too.
+#[unsafe(no_mangle)]
+static PARSER_OFFSET: u32 = 0;
+
 /// `sk_user_data` keeps flags in its low bits.
 const USER_DATA_FLAGS: usize = 7;
 
@@ -50,4 +54,10 @@ pub fn target_is_quiet(write: Write) -> Option<bool> {
 pub fn writer_is_plain(write: Write) -> bool {
     read(write.address(), &OFFSETS.message_socket).and_then(|socket| read(socket, &OFFSETS.socket_ulp))
         == Some(0usize)
+}
+
+/// How many of a socket buffer's bytes strparser has dealt with. It shows its programs those too.
+#[inline(always)]
+pub fn parser_offset(buffer: *const u8) -> Option<u32> {
+    read(buffer, &PARSER_OFFSET)
 }

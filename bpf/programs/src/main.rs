@@ -1,19 +1,24 @@
-//! Busway's kernel programs: the router, on every lane socket, and the injector, on the daemon's.
+//! Busway's kernel programs: the router, on every lane socket; the injector, on the daemon's; and the framer's parser
+//! and verdict, on those of `tcp:` peers.
 
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod framer;
 mod injector;
+mod journal;
 mod kernel;
 mod maps;
 mod permit;
+mod repeat;
 mod resolve;
 mod router;
 mod write;
 
-use aya_ebpf::macros::sk_msg;
-use aya_ebpf::programs::SkMsgContext;
+use aya_ebpf::macros::{sk_msg, stream_parser, stream_verdict};
+use aya_ebpf::programs::{SkBuffContext, SkMsgContext};
+use framer::Segment;
 use write::Write;
 
 #[sk_msg]
@@ -24,6 +29,16 @@ fn busway_router(context: SkMsgContext) -> u32 {
 #[sk_msg]
 fn busway_injector(context: SkMsgContext) -> u32 {
     injector::run(Write::new(&context))
+}
+
+#[stream_parser]
+fn busway_parser(context: SkBuffContext) -> u32 {
+    framer::parse(Segment::new(&context))
+}
+
+#[stream_verdict]
+fn busway_verdict(context: SkBuffContext) -> u32 {
+    framer::judge(Segment::new(&context))
 }
 
 #[unsafe(no_mangle)]

@@ -7,14 +7,14 @@ use aya_ebpf::btf_maps::{Array, HashMap, RingBuf, SkStorage, SockMap};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
 use busway_shared::lane::maps::{self, Atom, Control, Decision, Name, Rule, RuleKey, Storage};
-use busway_shared::lane::{Cell, LANES, LaneId};
+use busway_shared::lane::{Cell, Hits, LANES, LaneId};
 use core::ptr;
 
-const fn words<T>() -> usize {
+pub const fn words<T>() -> usize {
     size_of::<T>() / 8
 }
 
-const MAPPED: usize = BPF_F_MMAPABLE as usize;
+pub const MAPPED: usize = BPF_F_MMAPABLE as usize;
 const TABLE: usize = (BPF_F_NO_PREALLOC | BPF_F_RDONLY_PROG) as usize;
 
 /// The lane sockets and the sinks. The router is attached to this.
@@ -41,6 +41,10 @@ static NAMES: HashMap<u64, [u64; words::<Name>()], { maps::MAX_NAMES }, TABLE> =
 static RULES: HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], { maps::MAX_RULES }, TABLE> =
     HashMap::new();
 
+/// Apart from the rules, which programs cannot change and which move.
+#[btf_map]
+static HITS: Array<u64, { maps::MAX_RULES }, MAPPED> = Array::new();
+
 #[btf_map]
 static ATOMS: HashMap<u64, [u64; words::<Atom>()], { maps::MAX_ATOMS }, TABLE> = HashMap::new();
 
@@ -62,6 +66,12 @@ pub fn control() -> Option<&'static Control> {
 pub fn cell(lane: LaneId) -> Option<&'static Cell> {
     // SAFETY: as for `control`.
     CELLS.get_ptr(lane.0).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn hits(rule: u32) -> Option<&'static Hits> {
+    // SAFETY: as for `control`.
+    HITS.get_ptr(rule).map(|value| unsafe { &*value.cast() })
 }
 
 /// The daemon may replace an entry while it is read. The generation then tells.

@@ -5,9 +5,10 @@
 //! the program.
 
 use crate::maps::SOCKETS;
+use crate::repeat::repeat;
 use aya_ebpf::bindings::{BPF_F_INGRESS, bpf_sock, sk_action, sk_msg_md};
 use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_loop, bpf_msg_apply_bytes, bpf_msg_pop_data, bpf_msg_pull_data,
+    bpf_get_smp_processor_id, bpf_msg_apply_bytes, bpf_msg_pop_data, bpf_msg_pull_data,
 };
 use aya_ebpf::programs::SkMsgContext;
 use busway_shared::lane::maps::SINKS;
@@ -15,9 +16,6 @@ use busway_shared::lane::{LANES, LaneId};
 use busway_shared::source::{Source, Words};
 use busway_shared::wire::MAX_WRITE;
 use core::arch::asm;
-
-/// The steps that one loop may take, some 30 µs of them. The daemon is quicker at what needs more.
-const BUDGET: u32 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Write(*mut sk_msg_md);
@@ -159,18 +157,6 @@ impl Words for Write {
 impl Source for Write {
     #[inline(always)]
     fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
-        run_loop(&mut (state, step));
+        repeat(state, step);
     }
-}
-
-#[inline(always)]
-fn run_loop<T, F: Fn(&mut T) -> bool>(task: &mut (&mut T, F)) {
-    extern "C" fn callback<T, F: Fn(&mut T) -> bool>(_: u64, (state, step): &mut (&mut T, F)) -> u64 {
-        let mut stop = u64::from(!step(state));
-        // SAFETY: it only masks a register. The verifier must see that the result is 0 or 1.
-        unsafe { asm!("{0} &= 1", inout(reg) stop, options(nostack, nomem)) };
-        stop
-    }
-    // SAFETY: the callback takes exactly this context, which outlives the loop.
-    unsafe { bpf_loop(BUDGET, callback::<T, F> as *mut _, core::ptr::from_mut(task).cast(), 0) };
 }

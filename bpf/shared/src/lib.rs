@@ -7,11 +7,14 @@
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch, core_intrinsics), allow(internal_features))]
 
+pub mod feed;
 pub mod frame;
 pub mod index;
 pub mod lane;
+pub mod mailbox;
 pub mod rule;
 pub mod source;
+pub mod traffic;
 pub mod validate;
 pub mod wire;
 mod word;

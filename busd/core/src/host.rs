@@ -60,6 +60,10 @@ pub struct Status {
     /// How many messages the router declined, by reason.
     pub declines: Vec<(&'static str, u64)>,
     pub inline_peers: u32,
+    /// The framer's totals, if there is one.
+    pub framer: Option<Vec<(&'static str, u64)>>,
+    /// The feeds' totals.
+    pub feeds: Vec<(&'static str, u64)>,
 }
 
 /// Names a timer or a service's start, when the host reports back. The bus never uses one again.
@@ -155,6 +159,8 @@ pub trait Host {
     fn backlog(&self, peer: PeerId) -> Backlog;
 
     fn publish(&mut self, change: Change<'_>);
+
+    fn feed(&mut self, order: crate::FeedOrder<'_>);
 
     fn status(&self) -> Status;
 

@@ -3,6 +3,7 @@
 use crate::auth::{Cookie, Door, Handshake, Identity};
 use crate::debt::{Charges, Debt};
 use crate::descriptors::{Budget, Unread};
+use crate::framing::Framed;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
@@ -44,6 +45,7 @@ pub struct Connection {
     pub credentials: Credentials,
     pub phase: Phase,
     pub lane: Option<LaneId>,
+    pub framed: Option<Framed>,
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub unread: Unread,
@@ -73,6 +75,7 @@ impl Connection {
             phase: Phase::Handshake(handshake),
             credentials: vouched.unwrap_or(STRANGER),
             lane: None,
+            framed: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             unread: Unread::new(budget),

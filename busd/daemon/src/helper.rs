@@ -1,8 +1,8 @@
 //! The helper: the process that loads the programs and lives in the private network namespace.
 //!
-//! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the maps, or the
-//! cause of its failure. Then it gives up its privileges too, and answers its one request, [`PAIR`], until the
-//! daemon leaves. It never sees a client's bytes.
+//! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the router's maps
+//! and then the feeds', each or the cause of its failure. It has given up its privileges by then, and answers
+//! [`PAIR`] and [`FEED`] until the daemon leaves. Neither has an argument, and it never sees a client's bytes.
 
 mod process;
 
@@ -11,7 +11,7 @@ pub use process::serve;
 use crate::privileges::Ids;
 use crate::sys;
 use anyhow::{Context, Result, anyhow, bail};
-use busway_loader::{Cause, Handles, Pair};
+use busway_loader::{Cause, Framer, Handles, Pair, Publisher};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
@@ -25,6 +25,9 @@ use tokio::io::unix::AsyncFd;
 /// Asks for a TCP pair.
 const PAIR: u8 = b'P';
 
+/// Asks for a feed's socket, with its filter locked on.
+const FEED: u8 = b'F';
+
 /// The whole text of an answer that has descriptors. An answer without any is the text of an error.
 const DONE: &[u8] = b".";
 
@@ -35,11 +38,15 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Helper {
     channel: OwnedFd,
     child: Child,
+    /// The daemon's side of the feeds' filter, for it to take.
+    pub publisher: Option<Publisher>,
+    /// The same of the framer.
+    pub framer: Option<Framer>,
 }
 
 impl Helper {
     /// Waits until the programs are loaded and tested. An error is the cause of their absence.
-    pub fn start(user: Option<&Ids>, patience: Duration) -> Result<(Self, Handles)> {
+    pub fn start(user: Option<&Ids>, wants_framer: bool, patience: Duration) -> Result<(Self, Handles)> {
         Cause::rule_out()?;
         let (channel, theirs) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
@@ -47,14 +54,26 @@ impl Helper {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("busd").arg("--helper").stdin(theirs).stdout(Stdio::null());
         command.args(user.map(|user| format!("--helper-user={user}")));
-        let helper = Self { channel, child: { command }.spawn().context("cannot start the helper")? };
+        command.args(wants_framer.then_some("--helper-framer"));
+        let child = { command }.spawn().context("cannot start the helper")?;
+        let mut helper = Self { channel, child, publisher: None, framer: None };
         let handles = match helper.answer() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 bail!("the programs did not load within {} seconds", patience.as_secs())
             }
             answer => answer.context("the helper did not answer")?.map_err(|cause| anyhow!(cause))?,
         };
-        Ok((helper, Handles(handles)))
+        let feeds = helper.answer().context("the helper did not answer")?.map_err(io::Error::other);
+        helper.publisher = (feeds.and_then(|handles| Publisher::open(Handles(handles))))
+            .inspect_err(|cause| tracing::warn!("the daemon filters all feeds itself: {cause}"))
+            .ok();
+        let mut handles = Handles(handles);
+        if wants_framer {
+            helper.framer = Framer::open(&mut handles)
+                .inspect_err(|cause| tracing::warn!("the daemon frames tcp: peers' messages itself: {cause}"))
+                .ok();
+        }
+        Ok((helper, handles))
     }
 
     /// Lets the event loop wait for answers.
@@ -65,10 +84,23 @@ impl Helper {
 
     /// Asks for a pair. An outer error means that the helper is gone; after an inner one, ask again later.
     pub async fn pair(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<Pair, String>> {
-        rustix::net::send(&self.channel, &[PAIR], rustix::net::SendFlags::NOSIGNAL)?;
-        match watched.async_io(Interest::READABLE, |_| self.answer()).await?.map(<[OwnedFd; 2]>::try_from) {
-            Ok(Ok([near, far])) => Ok(Ok(Pair { near, far })),
-            Ok(Err(_)) => bail!("it answered with something else than a pair"),
+        Ok(self.ask(PAIR, watched).await?.map(|[near, far]| Pair { near, far }))
+    }
+
+    /// Asks for a feed's socket, with errors as for a pair.
+    pub async fn feed_socket(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<OwnedFd, String>> {
+        Ok(self.ask(FEED, watched).await?.map(|[socket]| socket))
+    }
+
+    async fn ask<const N: usize>(
+        &self,
+        request: u8,
+        watched: &AsyncFd<OwnedFd>,
+    ) -> Result<Result<[OwnedFd; N], String>> {
+        rustix::net::send(&self.channel, &[request], rustix::net::SendFlags::NOSIGNAL)?;
+        match watched.async_io(Interest::READABLE, |_| self.answer()).await?.map(<[OwnedFd; N]>::try_from) {
+            Ok(Ok(sockets)) => Ok(Ok(sockets)),
+            Ok(Err(_)) => bail!("it answered with something else than it was asked for"),
             Err(why) => Ok(Err(why)),
         }
     }

@@ -4,6 +4,7 @@
 
 use crate::sys;
 use busway_shared::frame::Frame;
+use busway_shared::mailbox::Mailbox;
 use busway_shared::validate::Fault;
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::io::Errno;
@@ -14,6 +15,7 @@ use std::os::fd::{AsFd, OwnedFd};
 /// a longer message.
 const BATCH: usize = 64 * 1024;
 pub const SCRATCH_LEN: usize = 256 * 1024;
+const _: () = assert!(SCRATCH_LEN >= size_of::<Mailbox>());
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -25,6 +27,8 @@ pub enum InputError {
     Descriptors(usize),
     #[error("the bus has no room for the descriptors that it sent; raise the bus's limit on open files")]
     NoRoom,
+    #[error("it sent urgent data, which D-Bus has no use for")]
+    Urgent,
 }
 
 /// What is left in the socket after a read.
@@ -32,6 +36,8 @@ pub enum InputError {
 pub enum Rest {
     Nothing,
     Perhaps,
+    /// The peer has hung up, and the framer has yet to see its last bytes.
+    Unparsed,
     End,
 }
 
@@ -67,10 +73,14 @@ impl Inbox {
         if new > max_descriptors {
             return Err(InputError::Descriptors(max_descriptors));
         }
-        self.bytes.extend_from_slice(&scratch[..count]);
-        self.received += count as u64;
+        self.append(&scratch[..count]);
         // A read stops early only at the end of the queue, or behind descriptors.
         Ok(if count < room && new == 0 { Rest::Nothing } else { Rest::Perhaps })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.received += bytes.len() as u64;
     }
 
     /// How many of the peer's bytes have been taken out.

@@ -6,11 +6,15 @@ mod auth;
 mod connection;
 mod debt;
 mod descriptors;
+mod feed;
+mod framing;
 mod helper;
 mod inbox;
 mod lane;
 mod listen;
 mod log;
+#[cfg_attr(not(feature = "shaper"), path = "no_network.rs")]
+mod network;
 mod notify;
 mod options;
 mod outbox;
@@ -53,7 +57,10 @@ fn run(options: &Options) -> Result<ExitCode> {
     } else if options.check_config {
         return startup::check(options);
     } else if options.helper {
-        helper::serve(options.helper_user.as_ref())?;
+        helper::serve(options.helper_user.as_ref(), options.helper_framer)?;
+    } else if options.network_helper {
+        log::start(options.sinks(false));
+        network::serve(options.helper_user.as_ref())?;
     } else if options.launcher {
         log::start(Sinks::Stderr);
         activation::launcher::serve(options.source())?;

@@ -54,6 +54,11 @@ impl Outbox {
         self.backlog
     }
 
+    /// How many messages have yet to begin.
+    pub fn messages(&self) -> usize {
+        self.pieces.iter().filter(|piece| piece.begins).count()
+    }
+
     /// How many bytes have ever left.
     pub fn written(&self) -> u64 {
         self.written

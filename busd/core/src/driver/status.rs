@@ -27,5 +27,7 @@ fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         ("Declines", Some(Value::Counts(&status.declines))),
         ("Peers", Some(Value::U32(bus.peers.named().try_into().unwrap_or(u32::MAX)))),
         ("InlinePeers", Some(Value::U32(status.inline_peers))),
+        ("Feeds", Some(Value::Counts(&status.feeds))),
+        ("Framer", status.framer.as_deref().map(Value::Counts)),
     ]))
 }

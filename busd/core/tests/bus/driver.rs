@@ -122,7 +122,7 @@ fn properties_are_read_only_and_exist_only_at_the_drivers_path() {
     let mut world = World::new();
     let [a] = world.join();
     let all = "return([Features=[ActivatableServicesChanged HeaderFiltering] \
- Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1]])";
+ Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1 org.busway.Feeds1]])";
     assert_eq!(world.ask_about(a, ".Properties.GetAll", DRIVER), [all]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", "org.busway.Bus1"), ["return([])"]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", ""), ["UnknownInterface"]);
@@ -162,10 +162,17 @@ fn the_status_has_a_cause_only_if_the_bus_is_not_accelerated() {
     world.connect(user(0), true);
     world.send(a, Draft::signal("/", "a.b", "C"));
     let declines = vec![("busy", 3), ("held", 0)];
-    world.host.status =
-        Status { cause: None, kernel_messages: 1 << 40, daemon_messages: 9, declines, inline_peers: 1 };
+    world.host.status = Status {
+        cause: None,
+        kernel_messages: 1 << 40,
+        daemon_messages: 9,
+        declines,
+        inline_peers: 1,
+        feeds: vec![("open", 4)],
+        framer: None,
+    };
     let counts = "KernelMessages=1099511627776 DaemonMessages=9 RelayedMessages=1 \
-         Declines=[busy=3 held=0] Peers=2 InlinePeers=1";
+         Declines=[busy=3 held=0] Peers=2 InlinePeers=1 Feeds=[open=4]";
     let call = Draft::driver("org.busway.Bus1.GetStatus");
     assert_eq!(world.ask(a, call.clone()), [format!("return([Accelerated=true {counts}])")]);
     world.host.status.cause = Some("off".into());

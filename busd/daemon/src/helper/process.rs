@@ -1,38 +1,46 @@
 //! The helper's own side of its channel.
 
-use super::{DONE, PAIR};
+use super::{DONE, FEED, PAIR};
 use crate::privileges::{self, Ids};
 use crate::sys;
 use anyhow::{Context, Result, bail};
-use busway_loader::{Network, Pair, Programs};
+use busway_loader::{FeedFilter, Network, Pair, Programs};
 use rustix::process::DumpableBehavior;
 use std::fmt::Display;
 use std::io::IoSlice;
 use std::os::fd::OwnedFd;
 
-pub fn serve(user: Option<&Ids>) -> Result<()> {
+pub fn serve(user: Option<&Ids>, wants_framer: bool) -> Result<()> {
     let _ = rustix::thread::set_name(c"busd-helper");
     // The daemon runs as the same user, and must not reach the programs by tracing this process.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let loaded = Network::enter().and_then(|network| Ok((Programs::load(&network)?, network)));
+    let loaded = Network::enter().and_then(|network| {
+        Ok((Programs::load_with(&network, wants_framer)?, FeedFilter::load(&network), network))
+    });
     privileges::drop_all(user)?;
     // A change of user sets it to the machine's default.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let (_programs, network) = match loaded {
-        Ok(((programs, handles), network)) => {
+    let (_programs, feeds, network) = match loaded {
+        Ok(((programs, handles), feeds, network)) => {
             answer(Ok::<_, String>(handles.0))?;
-            (programs, network)
+            (programs, feeds, network)
         }
         Err(cause) => return answer(Err(cause)),
+    };
+    // The bus is accelerated without this filter too.
+    let mut filter = match feeds {
+        Ok((filter, handles)) => answer(Ok::<_, String>(handles.0)).map(|()| Some(filter))?,
+        Err(cause) => answer(Err(cause)).map(|()| None)?,
     };
 
     loop {
         let mut request = [0; 2];
         // The daemon has gone if the channel is closed or reset.
         let len = rustix::io::read(std::io::stdin(), &mut request).unwrap_or(0);
-        match request[..len] {
-            [] => return Ok(()),
-            [PAIR] => answer(network.pair().map(|Pair { near, far }| vec![near, far]))?,
+        match (&request[..len], &mut filter) {
+            ([], _) => return Ok(()),
+            ([FEED], Some(filter)) => answer(filter.socket(&network).map(|socket| vec![socket]))?,
+            ([PAIR], _) => answer(network.pair().map(|Pair { near, far }| vec![near, far]))?,
             _ => bail!("the helper got a request that it does not know"),
         }
     }

@@ -22,7 +22,12 @@ pub struct Tables {
 
 impl Lanes {
     /// Mirrors a change in the core.
-    pub fn publish(&mut self, change: Change<'_>, lane_of: impl Fn(PeerId) -> Option<LaneId>) {
+    pub fn publish(
+        &mut self,
+        change: Change<'_>,
+        lane_of: impl Fn(PeerId) -> Option<LaneId>,
+        is_framed: impl Fn(PeerId) -> bool,
+    ) {
         match change {
             Change::Named { peer, name } => {
                 if let Some(lane) = lane_of(peer) {
@@ -31,8 +36,9 @@ impl Lanes {
             }
             Change::Owner { name, owner } => self.publish_name(name, owner.and_then(lane_of)),
             Change::Rule { bucket, position, rule } => {
-                // The router never sees a signal from the driver, or from a peer without a lane.
-                if NonZeroU64::new(bucket.sender).is_none_or(|sender| lane_of(PeerId(sender)).is_some()) {
+                // The kernel sees only the signals of peers on a lane, and of those that the framer may take.
+                let sender = NonZeroU64::new(bucket.sender).map(PeerId);
+                if sender.is_none_or(|sender| lane_of(sender).is_some() || is_framed(sender)) {
                     let rule =
                         rule.map(|(peer, encoded)| Rule::new(lane_of(peer).unwrap_or(LaneId::NONE), encoded));
                     self.publish_rule(RuleKey { bucket, position: position.into() }, rule);

@@ -2,6 +2,7 @@
 
 use super::Errand;
 use super::peers::Peers;
+use crate::framing::Framing;
 use crate::lane::Lanes;
 use crate::sys;
 use busway_core::{
@@ -47,8 +48,13 @@ impl Host for Peers {
             connection.named = true;
         }
         if let Ok(lanes) = &mut self.lanes {
-            lanes.publish(change, |peer| self.connections.get(&peer)?.lane);
+            let is_framed = |peer| self.connections.get(&peer).is_some_and(|one| one.framed.is_some());
+            lanes.publish(change, |peer| self.connections.get(&peer)?.lane, is_framed);
         }
+    }
+
+    fn feed(&mut self, order: busway_core::FeedOrder<'_>) {
+        self.obey(order);
     }
 
     fn status(&self) -> Status {
@@ -60,7 +66,8 @@ impl Host for Peers {
             },
             Lanes::status,
         );
-        Status { daemon_messages: self.messages, ..lanes }
+        let framer = self.framing.as_ref().map(Framing::totals);
+        Status { daemon_messages: self.messages, feeds: self.feeds.status(), framer, ..lanes }
     }
 
     fn inline_calls(&self, caller: PeerId) -> usize {

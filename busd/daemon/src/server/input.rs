@@ -3,12 +3,16 @@
 use super::Server;
 use crate::auth::{AuthError, Cookie, Progress};
 use crate::connection::Phase;
+use crate::framing::{Framed, Framing};
 use crate::inbox::{InputError, Rest};
 use crate::lane::Settled;
+use crate::sys;
 use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::mem;
+use std::rc::Rc;
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// What a peer's task should do after [`Server::receive`].
@@ -22,6 +26,8 @@ pub enum Input {
     Unsettled(Settled),
     /// Too much of what it sent waits in the queues of others, so nothing was read: call again later.
     Indebted,
+    /// The peer has hung up, and the framer has yet to see its last bytes: call again soon.
+    Unparsed,
     /// The handshake waits for [`Server::supply_cookie`].
     NeedCookie,
     End,
@@ -64,14 +70,44 @@ impl Server {
         self.conclude(peer, outcome, taken)
     }
 
+    pub fn set_framing(&mut self, framing: Option<Framing>) {
+        self.peers.framing = framing;
+    }
+
+    pub fn framing(&mut self) -> Option<&mut Framing> {
+        self.peers.framing.as_mut()
+    }
+
+    /// Lets the framer take a new peer, if it can. [`Self::receive`] must then also be called when this bell rings.
+    pub fn offer_to_framer(&mut self, peer: PeerId) -> Option<Rc<Notify>> {
+        let connection = self.peers.framing.as_ref().and(self.peers.connections.get_mut(&peer))?;
+        let is_remote = !sys::is_unix(connection.socket.get_ref()).ok()?;
+        is_remote.then(|| connection.framed.insert(Framed::default()).bell.clone())
+    }
+
+    /// Frees the mailbox of a peer whose input has ended.
+    pub fn end_input(&mut self, peer: PeerId) {
+        if let (Some(framing), Some(connection)) =
+            (&mut self.peers.framing, self.peers.connections.get_mut(&peer))
+        {
+            framing.release(connection);
+        }
+    }
+
     /// When [`Self::receive`] must be called even if nothing more arrives.
     pub fn descriptor_deadline(&self, peer: PeerId) -> Option<Instant> {
         Some(self.connection(peer)?.descriptors_since? + self.settings.pending_fd_timeout)
     }
 
     fn conclude(&mut self, peer: PeerId, outcome: Result<Input, Offence>, taken: Backlog) -> Input {
-        if let Err(offence) = &outcome {
-            self.log(peer, "disconnecting", offence);
+        match (&outcome, &mut self.peers.framing) {
+            (Err(offence), _) => self.log(peer, "disconnecting", offence),
+            (Ok(input), Some(framing)) => {
+                if let Some(connection) = self.peers.connections.get_mut(&peer) {
+                    framing.catch_up(peer, connection, *input == Input::Drained);
+                }
+            }
+            (Ok(_), None) => {}
         }
         self.commit(outcome.is_ok().then_some((peer, taken)));
         outcome.unwrap_or(Input::End)
@@ -94,6 +130,10 @@ impl Server {
         let is_open = matches!(connection.phase, Phase::Open { .. });
         let rest = if is_open && connection.inbox.has_message() {
             Rest::Perhaps
+        } else if let Some(framing) = &mut self.peers.framing
+            && let Some(rest) = framing.collect(connection, closing, &mut self.scratch)?
+        {
+            rest
         } else {
             connection.inbox.fill(
                 connection.socket.get_ref(),
@@ -104,6 +144,7 @@ impl Server {
         Ok(self.digest(peer, is_open, taken)?.unwrap_or(match rest {
             Rest::Nothing => Input::Drained,
             Rest::Perhaps => Input::More,
+            Rest::Unparsed => Input::Unparsed,
             Rest::End => Input::End,
         }))
     }

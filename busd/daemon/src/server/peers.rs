@@ -6,6 +6,8 @@ use super::timers::Timers;
 use crate::connection::{Connection, Stall};
 use crate::debt::combine;
 use crate::descriptors::Budget;
+use crate::feed::Feeds;
+use crate::framing::Framing;
 use crate::lane::Lanes;
 use crate::watch::Watcher;
 use busway_core::{Backlog, PeerId, Token};
@@ -18,6 +20,8 @@ pub struct Peers {
     pub connections: FxHashMap<PeerId, Connection>,
     /// Or why the bus is not accelerated.
     pub lanes: Result<Lanes, String>,
+    pub feeds: Feeds,
+    pub framing: Option<Framing>,
     /// How many messages the daemon has read.
     pub messages: u64,
     /// The peers that have been sent something since the last flush, and what they had queued before.
@@ -39,6 +43,8 @@ impl Peers {
         Self {
             connections: FxHashMap::default(),
             lanes,
+            feeds: Feeds::default(),
+            framing: None,
             messages: 0,
             touched: Vec::new(),
             speaker: None,

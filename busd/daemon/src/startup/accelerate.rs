@@ -4,6 +4,7 @@ use crate::helper::Helper;
 use crate::listen::Listener;
 use crate::options::Accel;
 use crate::privileges::Ids;
+use crate::sys;
 use anyhow::{Context, Result, ensure};
 use busway_loader::Kernel;
 use std::num::NonZeroU16;
@@ -49,13 +50,14 @@ pub fn accelerate(
     plain: &[Listener],
     inherited: &[Listener],
 ) -> Result<(Kernel, Helper, Vec<Listener>)> {
-    let (helper, handles) = Helper::start(user, patience(accel, &command_line())?)?;
+    let has_tcp = plain.iter().any(|one| sys::is_unix(one).is_ok_and(|is_unix| !is_unix));
+    let (helper, handles) = Helper::start(user, has_tcp, patience(accel, &command_line())?)?;
     let kernel = Kernel::open(handles).context("cannot open the maps that the helper made")?;
     let added = alone(plain, inherited)
         .filter_map(|one| one.bind_inline().transpose())
         .collect::<Result<Vec<_>>>()?;
     ensure!(
-        !(added.is_empty() && inherited.is_empty()),
+        !(added.is_empty() && inherited.is_empty()) || helper.framer.is_some(),
         "it listens only at abstract and TCP addresses, which have no lane; add one with a path"
     );
     Ok((kernel, helper, added))

@@ -23,7 +23,7 @@ pub struct Lobby {
 pub struct Incomplete(Rc<Daemon>);
 
 impl Incomplete {
-    async fn enter(daemon: &Rc<Daemon>) -> Self {
+    pub(super) async fn enter(daemon: &Rc<Daemon>) -> Self {
         while daemon.lobby.count.get() >= daemon.with(|server| server.settings.max_incomplete) {
             daemon.lobby.room.notified().await;
         }

@@ -12,10 +12,14 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 /// How long a disconnected client may take to read what is in its lane socket.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+
+/// How long the framer may take over the last bytes of a peer that has hung up. It never gets past urgent data.
+const PARSE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// `incomplete` is the connection's place among those that have yet to say Hello.
 pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: bool, incomplete: Incomplete) {
@@ -25,12 +29,13 @@ pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: boo
         return;
     };
 
+    let bell = daemon.with(|server| server.offer_to_framer(peer));
     let mut far_end = None;
     let arrival = async {
         if inline {
             far_end = Some(hand_over(&daemon, peer, &socket).await?);
         }
-        read(&daemon, peer, &socket, |server| {
+        read(&daemon, peer, &socket, bell.as_deref(), |server| {
             server.connection(peer).is_some_and(|connection| connection.named)
         })
         .await
@@ -38,12 +43,13 @@ pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: boo
     let arrival = tokio::time::timeout(patience, arrival).await;
     drop(incomplete);
     match arrival {
-        Ok(Some(())) => drop(read(&daemon, peer, &socket, |_| false).await),
+        Ok(Some(())) => drop(read(&daemon, peer, &socket, bell.as_deref(), |_| false).await),
         Ok(None) => {}
         Err(_) => daemon
             .with(|server| server.log(peer, "disconnecting", &"it did not say Hello within auth_timeout")),
     }
 
+    daemon.with(|server| server.end_input(peer));
     let lane = daemon.with(|server| server.close_lane(peer));
     if let Some(lane) = lane {
         Backoff::until(HOLD_DEADLINE, |overdue| {
@@ -73,15 +79,21 @@ async fn read(
     daemon: &Rc<Daemon>,
     peer: PeerId,
     socket: &AsyncFd<OwnedFd>,
+    bell: Option<&Notify>,
     enough: impl Fn(&Server) -> bool,
 ) -> Option<()> {
     let mut waiting = None;
     while let Some(deadline) =
         daemon.with(|server| (!enough(server)).then(|| server.descriptor_deadline(peer)))
     {
-        let ready = match deadline {
-            None => Some(socket.readable().await.ok()?),
-            Some(deadline) => timeout_at(deadline, socket.readable()).await.ok().transpose().ok()?,
+        let ready = match (deadline, bell) {
+            (None, None) => Some(socket.readable().await.ok()?),
+            (Some(deadline), _) => timeout_at(deadline, socket.readable()).await.ok().transpose().ok()?,
+            (None, Some(bell)) => tokio::select! {
+                biased;
+                ready = socket.readable() => Some(ready.ok()?),
+                () = bell.notified() => None,
+            },
         };
         let closing = ready.as_ref().is_some_and(|ready| ready.ready().is_read_closed());
         let mut input = daemon.with(|server| server.receive(peer, closing));
@@ -90,16 +102,27 @@ async fn read(
             let cookie = door.cookie().await;
             input = daemon.with(|server| server.supply_cookie(peer, cookie));
         }
+        // The socket stays ready until it is drained, and the bell must do the same.
+        if let Some(bell) = bell.filter(|_| ready.is_none() && input != Input::Drained) {
+            bell.notify_one();
+        }
         match input {
             Input::Drained => ready.into_iter().for_each(|mut ready| ready.clear_ready()),
             Input::More | Input::NeedCookie => tokio::task::yield_now().await,
             Input::End => return None,
-            Input::Unsettled(_) | Input::Indebted => {
+            Input::Unsettled(_) | Input::Indebted | Input::Unparsed => {
                 waiting.take_if(|(reason, _)| *reason != input);
                 let (_, backoff) = waiting.get_or_insert_with(|| (input, Backoff::new()));
-                if closing && input == Input::Unsettled(Settled::InDoubt) && backoff.has_lasted(HOLD_DEADLINE)
-                {
-                    let why = "it has hung up, but is still stalled in the middle of a send";
+                let why = match input {
+                    Input::Unsettled(Settled::InDoubt) if closing && backoff.has_lasted(HOLD_DEADLINE) => {
+                        Some("it has hung up, but is still stalled in the middle of a send")
+                    }
+                    Input::Unparsed if backoff.has_lasted(PARSE_DEADLINE) => Some(
+                        "it has hung up, and the kernel does not parse what is left, as after urgent data",
+                    ),
+                    _ => None,
+                };
+                if let Some(why) = why {
                     daemon.with(|server| server.log(peer, "dropping the last messages of", &why));
                     return None;
                 }
