@@ -3,6 +3,8 @@
 //! Without the rights to load them each test says so and passes, unless `BUSWAY_REQUIRE_LANE=1`.
 //! `BUSWAY_TEST_LIGHT=1` takes fewer samples, for emulated machines.
 
+mod feeds;
+mod framer;
 mod holds;
 mod messages;
 mod permits;
