@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 use busway_shared::frame::field;
 use busway_shared::rule::Matcher;
 
+use crate::delivery::by_peer;
+use crate::index::RuleId;
 use crate::route::Letter;
 use crate::rule::Rule;
 use crate::{Bus, Change, Host, PeerId, driver};
 
 #[derive(Default)]
 pub(crate) struct Watchers {
-    /// A peer that is still becoming a monitor has no rules yet.
-    pub monitors: BTreeMap<PeerId, Vec<Rule>>,
+    /// Each rule has its hits. A peer that is still becoming a monitor has no rules yet.
+    pub monitors: BTreeMap<PeerId, Vec<(Rule, u64)>>,
     /// The count that the host knows.
     published: usize,
 }
@@ -24,28 +26,41 @@ pub(crate) struct Watchers {
 impl Bus {
     /// Shows a message to the monitors. `to` is the owner of its DESTINATION.
     pub(crate) fn capture(&mut self, letter: &Letter<'_>, to: Option<PeerId>, host: &mut dyn Host) {
-        let monitors = self.watchers.monitors.iter();
-        let interested =
-            monitors.filter(|(_, rules)| rules.iter().any(|rule| self.selects(rule, letter, to)));
-        let interested: Vec<_> = interested.map(|(&monitor, _)| monitor).collect();
-        if !interested.is_empty()
+        let selected = self.monitoring(letter, to);
+        if !selected.is_empty()
             && let Ok(outgoing) = letter.stamp()
         {
-            for monitor in interested {
+            for (monitor, positions) in by_peer(&selected) {
                 // A monitor that cannot take a message misses it, and that is no news for other monitors.
-                self.offer(letter.from, monitor, &outgoing, host).ok();
+                if self.offer(letter.from, monitor, &outgoing, host).is_ok()
+                    && let Some(rules) = self.watchers.monitors.get_mut(&monitor)
+                {
+                    positions.for_each(|position| rules[position].1 += 1);
+                }
             }
         }
     }
 
+    /// The monitors' rules that match a message, as positions in their lists.
+    pub(crate) fn monitoring(&self, letter: &Letter<'_>, to: Option<PeerId>) -> Vec<(PeerId, usize)> {
+        let mut selected = Vec::new();
+        for (&monitor, rules) in &self.watchers.monitors {
+            let matching = rules.iter().enumerate().filter(|(_, (rule, _))| self.selects(rule, letter, to));
+            selected.extend(matching.map(|(position, _)| (monitor, position)));
+        }
+        selected
+    }
+
     /// Passes a delivered message on to the eavesdroppers. `to` is the peer that has it already.
     pub(crate) fn eavesdrop(&mut self, letter: &Letter<'_>, to: Option<PeerId>, host: &mut dyn Host) {
-        let rules = self.matches.eavesdropping();
-        let matching = rules.filter(|&(peer, rule)| Some(peer) != to && self.selects(rule, letter, to));
-        let mut peers: Vec<_> = matching.map(|(peer, _)| peer).collect();
-        peers.dedup();
         // The message has been delivered, so its sender must not hear of a failure.
-        self.distribute(letter, peers, host).ok();
+        self.distribute(letter, &self.eavesdropping(letter, to), host).ok();
+    }
+
+    /// The eavesdroppers' rules that match a message.
+    pub(crate) fn eavesdropping(&self, letter: &Letter<'_>, to: Option<PeerId>) -> Vec<(PeerId, RuleId)> {
+        let selects = |id| self.matches.get(id).is_some_and(|it| self.selects(&it.rule, letter, to));
+        self.matches.eavesdropping().filter(|&(peer, id)| Some(peer) != to && selects(id)).collect()
     }
 
     /// Publishes the number of watchers, if it changed. `asker` is the peer whose call may have raised it.
@@ -61,6 +76,7 @@ impl Bus {
 
     /// Finishes BecomeMonitor, once it is answered.
     pub(crate) fn become_monitor(&mut self, peer: PeerId, rules: Vec<Rule>, host: &mut dyn Host) {
+        self.close_feeds(peer, host);
         // The unique name goes first: its NameLost is what clients wait for.
         for name in self.names.claimed_by(peer).into_iter().rev() {
             self.release_name(peer, &name, host);
@@ -68,7 +84,7 @@ impl Bus {
         let Some(state) = self.peers.get_mut(peer) else { return };
         state.monitors = true;
         self.matches.remove_peer(peer, state.name.as_deref(), host);
-        self.watchers.monitors.insert(peer, rules);
+        self.watchers.monitors.insert(peer, rules.into_iter().map(|rule| (rule, 0)).collect());
         self.count_watchers(None, host);
         self.end_calls(peer, host);
         host.retire(peer);

@@ -101,6 +101,7 @@ impl Bus {
         let Some(transfer) = transfer else { return };
         host.publish(Change::Owner { name, owner: transfer.new });
         self.matches.owner_changed(name, transfer.new, host);
+        self.refilter_feeds(name, host);
 
         let [old, new] = [transfer.old, transfer.new].map(|peer| self.peers.name(peer?).cloned());
         if let Some(peer) = transfer.old {

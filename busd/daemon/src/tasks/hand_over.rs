@@ -12,52 +12,86 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 
 const READY_PAIRS: usize = 4;
 
-/// How long a client is kept waiting for a pair, before it is left to connect the ordinary way.
+/// How long a client is kept waiting for the helper's socket, before it is left to do without.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// TCP pairs, made ahead.
-pub struct Stock(Mutex<mpsc::Receiver<Pair>>);
+/// Where to put a feed's socket.
+type Wish = oneshot::Sender<OwnedFd>;
+
+/// The helper's sockets: TCP pairs, made ahead, and those of feeds, made on demand.
+pub struct Stock {
+    pairs: Mutex<mpsc::Receiver<Pair>>,
+    wishes: mpsc::Sender<Wish>,
+}
 
 impl Stock {
     pub fn new(helper: Option<Helper>) -> Self {
-        let (shelf, pairs) = mpsc::channel(READY_PAIRS);
+        let ((shelf, pairs), (wishes, wished)) = (mpsc::channel(READY_PAIRS), mpsc::channel(1));
         if let Some(helper) = helper {
             spawn_local(async move {
-                if let Err(error) = restock(&helper, &shelf).await {
+                if let Err(error) = restock(&helper, &shelf, wished).await {
                     tracing::warn!("the helper is gone ({error}), so new clients get the daemon lane");
                 }
             });
         }
-        Self(Mutex::new(pairs))
+        Self { pairs: Mutex::new(pairs), wishes }
+    }
+
+    /// A socket with the feeds' filter, if the helper gives one. Ask only if it has loaded that filter.
+    pub async fn feed_socket(&self) -> Option<OwnedFd> {
+        let (wish, socket) = oneshot::channel();
+        let wait = async {
+            self.wishes.send(wish).await.ok()?;
+            socket.await.ok()
+        };
+        tokio::time::timeout(PATIENCE, wait).await.ok()?
     }
 
     async fn take(&self) -> Option<Pair> {
-        tokio::time::timeout(PATIENCE, async { self.0.lock().await.recv().await }).await.ok()?
+        tokio::time::timeout(PATIENCE, async { self.pairs.lock().await.recv().await }).await.ok()?
     }
 }
 
-async fn restock(helper: &Helper, shelf: &mpsc::Sender<Pair>) -> anyhow::Result<()> {
+async fn restock(
+    helper: &Helper,
+    shelf: &mpsc::Sender<Pair>,
+    mut wishes: mpsc::Receiver<Wish>,
+) -> anyhow::Result<()> {
     let watched = helper.watch()?;
-    let mut failing = false;
-    while let Ok(place) = shelf.reserve().await {
-        let pair = helper.pair(&watched).await?;
-        let was_failing = std::mem::replace(&mut failing, pair.is_err());
-        match pair {
-            Ok(pair) => place.send(pair),
-            Err(why) => {
-                if !was_failing {
-                    tracing::warn!("no sockets for new lanes for now: {why}");
+    let (mut pairs, mut feeds) = (Shortage::default(), Shortage::default());
+    loop {
+        tokio::select! {
+            Ok(place) = shelf.reserve() => match pairs.note("new lanes", helper.pair(&watched).await?) {
+                Some(pair) => place.send(pair),
+                None => tokio::time::sleep(SHORTAGE_PAUSE).await,
+            },
+            Some(wish) = wishes.recv() => {
+                if let Some(socket) = feeds.note("filtered feeds", helper.feed_socket(&watched).await?) {
+                    // Whoever wished for it may have given up.
+                    let _ = wish.send(socket);
                 }
-                tokio::time::sleep(SHORTAGE_PAUSE).await;
             }
+            else => return Ok(()),
         }
     }
-    Ok(())
+}
+
+/// Logs the first of a row of failures.
+#[derive(Default)]
+struct Shortage(bool);
+
+impl Shortage {
+    fn note<T>(&mut self, purpose: &str, outcome: Result<T, String>) -> Option<T> {
+        if let (false, Err(why)) = (std::mem::replace(&mut self.0, outcome.is_err()), &outcome) {
+            tracing::warn!("no sockets for {purpose} for now: {why}");
+        }
+        outcome.ok()
+    }
 }
 
 /// Keeps the far end of a peer's pair. Dropping it gives the client EOF.
