@@ -25,6 +25,7 @@
 
 pub mod builder;
 mod connect;
+pub mod feed;
 mod socket;
 
 pub use connect::{connect, is_inline, session, system};

@@ -5,6 +5,7 @@ mod generate;
 mod run;
 mod shape;
 mod status;
+mod subscribe;
 pub mod verbs;
 
 use std::process::ExitCode;
@@ -17,6 +18,8 @@ use crate::bus::Bus;
 pub enum Command {
     /// Show whether the bus is accelerated, and how many messages each lane carried
     Status(status::Status),
+    /// Print the broadcasts that match rules select, through a feed
+    Subscribe(subscribe::Subscribe),
     /// Show the shaper's streams, classes and rates, and the guard's drops
     Shape(shape::Shape),
     #[command(flatten)]
@@ -34,6 +37,7 @@ impl Command {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
         match self {
             Self::Status(command) => command.execute(bus),
+            Self::Subscribe(command) => command.execute(bus),
             Self::Shape(command) => command.execute(bus),
             Self::Verb(command) => command.execute(bus),
             Self::Generate(command) => command.execute(),

@@ -1,0 +1,159 @@
+//! Feeds: signals for a listener that must never slow their sender, or be disconnected for being slow itself.
+//!
+//! ```no_run
+//! use busway::feed::{Event, Feed};
+//!
+//! # async fn follow() -> zbus::Result<()> {
+//! let connection = busway::session().await?;
+//! let mut feed = Feed::open(&connection, ["member='NameOwnerChanged'"]).await?;
+//! while let Some(event) = feed.next().await? {
+//!     match event {
+//!         Event::Signal(signal) => println!("{signal}"),
+//!         Event::Lost(count) => println!("{count} signals are missing here"),
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A feed takes any connection to Busway that can receive descriptors, with or without the inline lane. Other
+//! buses answer [`Feed::open`] with an error.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::os::fd::OwnedFd;
+
+use busway_shared::feed::{Header, MAX_DATAGRAM};
+use rustix::net::RecvFlags;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::runtime::Handle;
+use zbus::export::serde::Serialize;
+use zbus::{Connection, DynamicType, Message};
+
+use crate::socket::watch;
+
+/// What a feed gives.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A broadcast that one of the rules matches.
+    Signal(Message),
+    /// This many such signals are missing between the event before and the one after.
+    Lost(u64),
+}
+
+/// The broadcasts that some match rules select. Dropping it closes it.
+pub struct Feed {
+    connection: Connection,
+    number: u64,
+    socket: AsyncFd<OwnedFd>,
+    buffer: Box<[u8]>,
+    has_ended: bool,
+}
+
+impl Feed {
+    /// Asks the bus for a feed. It has every signal that is sent after this returns.
+    ///
+    /// A rule is a text as AddMatch takes it, or a [`zbus::MatchRule`].
+    ///
+    /// # Errors
+    ///
+    /// The bus's own, such as `MatchRuleInvalid` and `LimitsExceeded`. This also needs a Tokio runtime.
+    pub async fn open(
+        connection: &Connection,
+        rules: impl IntoIterator<Item: Display>,
+    ) -> zbus::Result<Self> {
+        Handle::try_current().map_err(io::Error::other)?;
+        let rules = texts(rules);
+        let reply = call(connection, "Open", &rules).await?;
+        let (number, socket): (u64, zbus::OwnedFd) = reply.body().deserialize()?;
+        let socket = watch(OwnedFd::from(socket), Interest::READABLE)?;
+        let buffer = vec![0; MAX_DATAGRAM].into();
+        Ok(Self { connection: connection.clone(), number, socket, buffer, has_ended: false })
+    }
+
+    /// Replaces the rules at one point in the order of signals. What the feed has already stays.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open). The old rules then hold.
+    pub async fn set_rules(&self, rules: impl IntoIterator<Item: Display>) -> zbus::Result<()> {
+        let arguments = (self.number, texts(rules));
+        call(&self.connection, "SetRules", &arguments).await.map(drop)
+    }
+
+    /// Ends the feed. [`next`](Self::next) still gives what it has.
+    ///
+    /// # Errors
+    ///
+    /// It has ended already.
+    pub async fn close(&self) -> zbus::Result<()> {
+        call(&self.connection, "Close", &self.number).await.map(drop)
+    }
+
+    /// Waits for the next event. `None` follows the last, once the feed or its connection is closed.
+    ///
+    /// It may be cancelled, and then takes nothing from the feed.
+    ///
+    /// # Errors
+    ///
+    /// zbus does not accept a signal, or the socket fails. After the former, the feed goes on.
+    pub async fn next(&mut self) -> zbus::Result<Option<Event>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        let mut read = |socket: &OwnedFd| {
+            io::Result::Ok(rustix::net::recv(socket, &mut *self.buffer, RecvFlags::DONTWAIT)?.0)
+        };
+        let len = tokio::select! {
+            biased;
+            len = self.socket.async_io(Interest::READABLE, &mut read) => Some(len?),
+            // A bus that is killed sends no end, and a netlink socket has none of its own.
+            () = self.connection.closed() => None,
+        };
+        let len = len.or_else(|| read(self.socket.get_ref()).ok()).unwrap_or(0);
+        let datagram = if len == 0 {
+            Some((Header::End { lost: 0 }, &[][..]))
+        } else {
+            Header::decode(&self.buffer[..len])
+        };
+        match datagram.ok_or_else(|| io::Error::other("the feed's format is newer than this program"))? {
+            (Header::Signal { .. }, bytes) => {
+                Ok(Some(Event::Signal(Message::from_parts(bytes.into(), &mut Vec::new())?)))
+            }
+            (Header::Lost { count }, _) => Ok(Some(Event::Lost(count))),
+            (Header::End { lost }, _) => {
+                self.has_ended = true;
+                Ok((lost > 0).then_some(Event::Lost(lost)))
+            }
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.has_ended, Handle::try_current()) {
+            let (connection, number) = (self.connection.clone(), self.number);
+            runtime.spawn(async move { call(&connection, "Close", &number).await.map(drop) });
+        }
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("number", &self.number).finish_non_exhaustive()
+    }
+}
+
+fn texts(rules: impl IntoIterator<Item: Display>) -> Vec<String> {
+    rules.into_iter().map(|rule| rule.to_string()).collect()
+}
+
+async fn call(
+    connection: &Connection,
+    method: &str,
+    arguments: &(impl Serialize + DynamicType),
+) -> zbus::Result<Message> {
+    let (bus, interface) = (Some("org.freedesktop.DBus"), Some("org.busway.Feeds1"));
+    connection.call_method(bus, "/org/freedesktop/DBus", interface, method, arguments).await
+}
