@@ -2,9 +2,11 @@
 //!
 //! Each round visits every route in turn, so that a change in the machine's mood touches all alike.
 
+mod feed;
 mod report;
 mod routes;
 mod sd_bus;
+mod tcp;
 mod wakeups;
 mod zbus;
 
@@ -57,7 +59,7 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS];
+const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()
@@ -79,7 +81,7 @@ pub fn main(args: &Args) -> Result<()> {
 
     let signals = Signals::catch()?;
     let buses = Buses::start(&binaries, privileges)?;
-    let mut bench = Bench { buses, binaries, load, signals, rounds: args.rounds };
+    let mut bench = Bench { buses, binaries, privileges, load, signals, rounds: args.rounds };
     sd_bus::check_lane(&mut bench)?;
 
     let mut rows = Vec::new();
@@ -128,6 +130,7 @@ struct Workload {
 struct Bench {
     buses: Buses,
     binaries: Binaries,
+    privileges: Privileges,
     /// The program of the part that is running.
     load: PathBuf,
     signals: Signals,

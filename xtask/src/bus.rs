@@ -42,6 +42,8 @@ pub struct Status {
     /// How many messages each lane has carried.
     pub kernel: u64,
     pub daemon: u64,
+    /// The feeds' totals, by name.
+    pub feeds: Value,
 }
 
 impl Status {
@@ -50,7 +52,8 @@ impl Status {
         let cause =
             if status["accelerated"].as_bool()? { None } else { Some(status["cause"].as_str()?.into()) };
         let messages = &status["messages"];
-        Some(Self { cause, kernel: messages["kernel"].as_u64()?, daemon: messages["daemon"].as_u64()? })
+        let (kernel, daemon) = (messages["kernel"].as_u64()?, messages["daemon"].as_u64()?);
+        Some(Self { cause, kernel, daemon, feeds: status["feeds"].clone() })
     }
 }
 
