@@ -5,9 +5,9 @@
 
 use crate::resolve;
 use crate::write::Write;
-use crate::{kernel, maps, permit};
-use busway_shared::frame::{FIXED_LEN, field, flag, kind};
-use busway_shared::lane::maps::{Control, Identity, Storage};
+use crate::{journal, kernel, maps, permit};
+use busway_shared::frame::{FIXED_LEN, field, kind};
+use busway_shared::lane::maps::{Control, Storage};
 use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, NAME_WORDS, Ticket};
 use busway_shared::source::Words;
 use busway_shared::validate::{Fault, Summary};
@@ -25,22 +25,28 @@ enum Outcome {
 #[inline(always)]
 pub fn run(write: Write) -> u32 {
     let Some(control) = maps::control() else { return write.discard() };
-    match route(write, control) {
+    // SAFETY: this is the run's only call.
+    let Some(storage) = (unsafe { maps::storage(write) }) else {
+        control.count_decline(Decline::Socket);
+        return write.discard();
+    };
+    match route(write, control, storage) {
         Ok(Outcome::Deliver(len)) => return write.deliver(len),
         Ok(Outcome::Done) => {}
-        Err(reason) => control.count_decline(reason),
+        Err(reason) => {
+            control.count_decline(reason);
+            storage.journal.count_decline(reason);
+        }
     }
     write.discard()
 }
 
 #[inline(always)]
-fn route(write: Write, control: &'static Control) -> Result<Outcome, Decline> {
-    // SAFETY: this is the run's only call.
-    let storage = unsafe { maps::storage(write) }.ok_or(Decline::Socket)?;
+fn route(write: Write, control: &'static Control, storage: &mut Storage) -> Result<Outcome, Decline> {
     let sender = maps::cell(storage.identity.lane).ok_or(Decline::Socket)?;
     let size = write.size() as usize;
     if size == TRAILER_LEN {
-        return finish(write, &storage.identity, sender);
+        return finish(write, storage, sender);
     }
     Decline::Frame.unless((FIXED_LEN + TRAILER_LEN..=MAX_WRITE).contains(&size))?;
     Decline::Frame.unless((size - TRAILER_LEN) as u64 <= control.max_message.load())?;
@@ -51,12 +57,13 @@ fn route(write: Write, control: &'static Control) -> Result<Outcome, Decline> {
 
 /// The run on the trailer proves that the message before it was delivered.
 #[inline(always)]
-fn finish(write: Write, identity: &Identity, sender: &Cell) -> Result<Outcome, Decline> {
+fn finish(write: Write, storage: &mut Storage, sender: &Cell) -> Result<Outcome, Decline> {
     // Where the first pull did not lift the guard on spliced pages, the trailer cannot be read without another.
     Decline::Memory.unless(write.pull())?;
-    Decline::Frame.unless(write.word(NONCE) == identity.nonce)?;
+    Decline::Frame.unless(write.word(NONCE) == storage.identity.nonce)?;
     let flight = sender.flight().ok_or(Decline::Frame)?;
     let recipient = maps::cell(flight.recipient()).ok_or(Decline::Frame)?;
+    journal::count_hits(write, &mut storage.search.matched);
     if flight.arrive(sender, recipient) {
         maps::wake_daemon();
     }
@@ -69,10 +76,12 @@ fn forward(
     write: Write,
     len: usize,
     control: &'static Control,
-    Storage { identity, matcher, search, decision, validator }: &mut Storage,
+    Storage { identity, journal, matcher, search, decision, validator }: &mut Storage,
     sender: &Cell,
 ) -> Result<Outcome, Decline> {
     let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
+    // Only with a ticket: until then they may be those of another thread's flight.
+    search.matched.clear();
     Decline::Monitor.unless(control.watchers.load() == 0)?;
     let summary = validator.check_in(write, len, control.seed.load()).map_err(|fault| match fault {
         Fault::Budget => Decline::Budget,
@@ -82,7 +91,7 @@ fn forward(
     Decline::UnknownField.unless(!summary.has_unknown_fields)?;
     Decline::Descriptors.unless(summary.unix_fds == 0)?;
     Decline::Sender.unless(names_its_sender(write, summary, sender))?;
-    let (duty, serial) = duty(summary)?;
+    let (duty, serial) = Duty::of(summary)?;
 
     let lane = if summary.has(field::DESTINATION) {
         let lane = resolve::destination(write, summary, matcher)?;
@@ -91,7 +100,8 @@ fn forward(
     } else {
         Decline::Unusual.unless(summary.kind == kind::SIGNAL)?;
         Decline::Unusual.unless(summary.hash(field::INTERFACE) != control.peer_interface.load())?;
-        let Some(lane) = resolve::subscriber(write, summary, identity, control, search, matcher)? else {
+        let Some(lane) = search.subscriber(write, summary, &identity.peer, control, matcher, maps::rule)?
+        else {
             ticket.drop_signal(sender, &control.generation)?;
             write.pop(len as u32);
             return Ok(Outcome::Done);
@@ -111,6 +121,9 @@ fn forward(
         len: len as u32,
     };
     departure.depart(&control.generation, || kernel::target_unread(write), maps::wake_daemon)?;
+    if duty == Duty::Call {
+        journal::note_call(write, summary, journal);
+    }
     write.set_word(len + NONCE, identity.nonce);
     Ok(Outcome::Deliver(len as u32))
 }
@@ -125,16 +138,4 @@ fn names_its_sender(write: Write, summary: &Summary, sender: &Cell) -> bool {
     };
     const { assert!(NAME_WORDS == 3) };
     name.size() < NAME_WORDS * 8 && same(0) && same(1) && same(2)
-}
-
-/// What the message does to the reply slot of which serial.
-#[inline(always)]
-fn duty(summary: &Summary) -> Result<(Duty, u32), Decline> {
-    match summary.kind {
-        kind::RETURN | kind::ERROR => Ok((Duty::Reply, summary.reply_serial)),
-        _ if summary.reply_serial != 0 => Err(Decline::Unusual),
-        kind::CALL if summary.flags & flag::NO_REPLY_EXPECTED == 0 => Ok((Duty::Call, summary.serial)),
-        kind::CALL | kind::SIGNAL => Ok((Duty::None, 0)),
-        _ => Err(Decline::Unusual),
-    }
 }

@@ -4,7 +4,9 @@ mod atomic;
 mod cell;
 mod decline;
 mod flight;
+mod journal;
 pub mod maps;
+mod search;
 mod slot;
 mod window;
 
@@ -12,5 +14,6 @@ pub use atomic::{Atomic, Word};
 pub use cell::{Cell, LANES, LaneId, NAME_WORDS};
 pub use decline::Decline;
 pub use flight::{Departure, Duty, Flight, Generation, Ticket};
+pub use journal::{Counter, Hits, Journal, MAX_MATCHES, MEMBER_LEN, Matched};
 pub use slot::SLOTS;
 pub use window::PINNED_PER_MESSAGE;

@@ -3,11 +3,13 @@
 //! A peer's class follows its names at once. It gains a name's labels before the name is published as its
 //! own, and loses them only after, so that no message to a name escapes the rules about that name.
 
+use busway_shared::lane::maps::Decision;
+
 use crate::error::Error;
 use crate::message::Header;
 use crate::peer::Peers;
-use crate::policy::judge::Ruling;
-use crate::policy::rules::Facts;
+use crate::policy::judge::{Ruling, Standing, verdicts};
+use crate::policy::rules::{Facts, Verdict};
 use crate::rule::kind_name;
 use crate::{Bus, Change, Denial, Ground, Host, PeerId, driver};
 
@@ -29,6 +31,15 @@ pub(crate) enum Target<'a> {
     Subscriber(PeerId),
 }
 
+impl Target<'_> {
+    pub fn peer(self) -> Option<PeerId> {
+        match self {
+            Self::Driver | Self::Absent(_) => None,
+            Self::Addressee { peer, .. } | Self::Subscriber(peer) => Some(peer),
+        }
+    }
+}
+
 impl Bus {
     /// Checks that a message from a peer, or with `None` from the driver, may reach a target.
     pub(crate) fn check_passage(
@@ -38,50 +49,78 @@ impl Bus {
         header: &Header<'_>,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let (to, requested) = match target {
-            Target::Driver | Target::Absent(_) => (None, false),
-            Target::Addressee { peer, requested } => (Some(peer), requested),
-            Target::Subscriber(peer) => (Some(peer), false),
+        let decision = self.judge_passage(from, target, header, &mut |denial| host.denied(denial))?;
+        if let (Some(from), Some(to), Some(decision)) = (from, target.peer(), decision) {
+            host.publish(Change::Permit { from, to, decision });
+        }
+        Ok(())
+    }
+
+    /// The same, without telling the host. Gives the decision, if the router needs one and may have it.
+    pub(crate) fn judge_passage(
+        &mut self,
+        from: Option<PeerId>,
+        target: Target<'_>,
+        header: &Header<'_>,
+        log: &mut dyn FnMut(Denial<'_>),
+    ) -> Result<Option<Decision>, Error> {
+        let (sender, recipient, facts) = self.case(from, target, header)?;
+        let (logged, rejected) = match self.judge.rule(&sender, &recipient, &facts) {
+            Ruling::Allowed(decision) => return Ok(decision),
+            Ruling::Contested { logged, rejected } => (logged, rejected),
         };
-        let subscribed = matches!(target, Target::Subscriber(_));
+        let passage =
+            describe_passage(&self.peers, from, target.peer(), header, facts.requested == Some(true));
+        if let (Some(verdict), Some(peer)) = (logged, from) {
+            let what = format_args!("Would reject message, {} matched rules; {passage}", verdict.matched);
+            log(Denial { peer, what: &what, ground: verdict.ground });
+        }
+        let Some((complaint, verdict)) = rejected else { return Ok(None) };
+        let error = Error::Rejected(format!("{complaint}, {} matched rules; {passage}", verdict.matched));
+        // Keeping signals from subscribers is what many policies are for, and dbus-daemon does not log it.
+        if let Some(peer) = from.or(target.peer()).filter(|_| !matches!(target, Target::Subscriber(_))) {
+            log(Denial { peer, what: &error, ground: verdict.ground });
+        }
+        Err(error)
+    }
+
+    /// What the send rules say of a passage, and the receive rules.
+    pub(crate) fn verdicts(
+        &mut self,
+        from: Option<PeerId>,
+        target: Target<'_>,
+        header: &Header<'_>,
+    ) -> [Option<Verdict<'_>>; 2] {
+        let Ok((sender, recipient, facts)) = self.case(from, target, header) else { return [None; 2] };
+        verdicts(&self.judge.rules, &sender, &recipient, &facts)
+    }
+
+    /// All that the policy may know of a passage: its two ends, and its message.
+    fn case(
+        &mut self,
+        from: Option<PeerId>,
+        target: Target<'_>,
+        header: &Header<'_>,
+    ) -> Result<(Standing, Standing, Facts), Error> {
         let facts = Facts {
             kind: header.kind,
             atoms: self.judge.rules.atoms_of(header),
             broadcast: header.destination.is_none(),
-            requested: header.reply_serial.map(|_| requested),
+            requested: header
+                .reply_serial
+                .map(|_| matches!(target, Target::Addressee { requested: true, .. })),
             descriptors: header.descriptors,
-            eavesdropped: subscribed && header.destination.is_some(),
+            eavesdropped: matches!(target, Target::Subscriber(_)) && header.destination.is_some(),
         };
         let standing = |peer: Option<PeerId>| match peer {
             Some(peer) => self.peers.get(peer).map(|peer| peer.standing.clone()).ok_or(Error::CalleeLeft),
             None => Ok(self.judge.driver.clone()),
         };
-        let (sender, mut recipient) = (standing(from)?, standing(to)?);
+        let (sender, mut recipient) = (standing(from)?, standing(target.peer())?);
         if let Target::Absent(name) = target {
             recipient = self.judge.standing(None, [name]);
         }
-
-        let (logged, rejected) = match self.judge.rule(&sender, &recipient, &facts) {
-            Ruling::Allowed(decision) => {
-                if let (Some(from), Some(to), Some(decision)) = (from, to, decision) {
-                    host.publish(Change::Permit { from, to, decision });
-                }
-                return Ok(());
-            }
-            Ruling::Contested { logged, rejected } => (logged, rejected),
-        };
-        let passage = describe_passage(&self.peers, from, to, header, requested);
-        if let (Some(verdict), Some(peer)) = (logged, from) {
-            let what = format_args!("Would reject message, {} matched rules; {passage}", verdict.matched);
-            host.denied(Denial { peer, what: &what, ground: verdict.ground });
-        }
-        let Some((complaint, verdict)) = rejected else { return Ok(()) };
-        let error = Error::Rejected(format!("{complaint}, {} matched rules; {passage}", verdict.matched));
-        // Keeping signals from subscribers is what many policies are for, and dbus-daemon does not log it.
-        if let Some(peer) = from.or(to).filter(|_| !subscribed) {
-            host.denied(Denial { peer, what: &error, ground: verdict.ground });
-        }
-        Err(error)
+        Ok((sender, recipient, facts))
     }
 
     pub(crate) fn check_own(&self, peer: PeerId, name: &str, host: &mut dyn Host) -> Result<(), Error> {
@@ -93,25 +132,34 @@ impl Bus {
         })
     }
 
-    /// Checks that a peer is root or the bus's own user.
+    /// Whether a peer is root or the bus's own user.
+    pub(crate) fn is_privileged(&self, peer: PeerId) -> bool {
+        let uid = self.peers.get(peer).and_then(|peer| peer.credentials.uid);
+        uid.is_some_and(|uid| uid == 0 || Some(uid) == self.settings.credentials.uid)
+    }
+
     pub(crate) fn check_privileged(
         &self,
         peer: PeerId,
         method: &'static str,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let uid = self.peers.get(peer).and_then(|peer| peer.credentials.uid);
-        if uid.is_some_and(|uid| uid == 0 || Some(uid) == self.settings.credentials.uid) {
+        if self.is_privileged(peer) {
             return Ok(());
         }
-        let error = Error::Unprivileged {
+        let error = self.unprivileged(peer, method);
+        host.denied(Denial { peer, what: &error, ground: Ground::BuiltIn });
+        Err(error)
+    }
+
+    pub(crate) fn unprivileged(&self, peer: PeerId, method: &'static str) -> Error {
+        let uid = self.peers.get(peer).and_then(|peer| peer.credentials.uid);
+        Error::Unprivileged {
             method,
             caller: self.unique_name(peer).unwrap_or_default().into(),
             process: describe_process(&self.peers, peer),
             user: uid.map_or_else(|| "unknown uid".into(), |uid| format!("uid {uid}")),
-        };
-        host.denied(Denial { peer, what: &error, ground: Ground::BuiltIn });
-        Err(error)
+        }
     }
 
     /// A peer may have joined or left a name's queue.
@@ -147,6 +195,7 @@ impl Bus {
             host.publish(Change::Class { peer: id, class: standing.class });
         }
         peer.standing = standing;
+        self.feeds.regroup();
     }
 }
 

@@ -3,9 +3,12 @@
 //! A name has at most one start under way, which ends once: the name is taken, the start fails, or its time is
 //! up. All that waited is then delivered or answered, in the order in which it came.
 
+mod inspect;
+
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use busway_shared::validate::Summary;
 use bytes::Bytes;
@@ -37,9 +40,10 @@ enum Starter {
 }
 
 enum Waiter {
-    /// A call of StartServiceByName.
-    Call(Asker),
+    /// A call of StartServiceByName, and when it was made.
+    Call(Asker, Duration),
     Message {
+        since: Duration,
         from: Option<PeerId>,
         bytes: Bytes,
         summary: Box<Summary>,
@@ -50,14 +54,14 @@ enum Waiter {
 impl Waiter {
     fn peer(&self) -> Option<PeerId> {
         match self {
-            Self::Call(asker) => Some(asker.peer),
+            Self::Call(asker, _) => Some(asker.peer),
             Self::Message { from, .. } => *from,
         }
     }
 
     fn size(&self) -> Backlog {
         match self {
-            Self::Call(_) => Backlog::default(),
+            Self::Call(..) => Backlog::default(),
             Self::Message { bytes, summary, .. } => {
                 Backlog { bytes: bytes.len(), descriptors: summary.unix_fds as usize }
             }
@@ -131,7 +135,13 @@ impl Bus {
         }
         // A copy, since the message may be a slice of a much larger buffer.
         let (bytes, summary) = (Bytes::copy_from_slice(message.bytes), Box::new(message.summary.clone()));
-        let waiter = Waiter::Message { from, bytes, summary, descriptors: letter.descriptors.clone() };
+        let waiter = Waiter::Message {
+            since: host.now(),
+            from,
+            bytes,
+            summary,
+            descriptors: letter.descriptors.clone(),
+        };
         self.wait(name, service, waiter, host)
     }
 
@@ -147,11 +157,11 @@ impl Bus {
         if self.names.owner(name).is_some() {
             return Ok(Some(Started::AlreadyRunning));
         }
-        self.wait(name, service, Waiter::Call(asker), host).map(|()| None)
+        self.wait(name, service, Waiter::Call(asker, host.now()), host).map(|()| None)
     }
 
     /// Gives `None` for systemd, if the bus relies on it.
-    fn find_service(&mut self, name: &str, host: &mut dyn Host) -> Result<Option<Service>, Error> {
+    pub(crate) fn find_service(&mut self, name: &str, host: &mut dyn Host) -> Result<Option<Service>, Error> {
         if self.settings.systemd_activation && name == SYSTEMD {
             return Ok(None);
         }
@@ -164,6 +174,14 @@ impl Bus {
         self.settings.services.get(name).cloned().map(Some).ok_or_else(|| Error::NotActivatable(name.into()))
     }
 
+    fn check_waiting_room(&self, name: &str, charge: Option<Charge>) -> Result<(), Error> {
+        let limit = self.settings.limits.max_pending_service_starts;
+        if self.activation.starts.values().map(|start| start.waiting.len()).sum::<usize>() >= limit {
+            return Err(Error::TooManyStarts(name.into(), limit));
+        }
+        charge.map_or(Ok(()), |charge| self.activation.shares.check_room(charge, &self.settings.limits))
+    }
+
     fn wait(
         &mut self,
         name: &str,
@@ -171,15 +189,9 @@ impl Bus {
         waiter: Waiter,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let limit = self.settings.limits.max_pending_service_starts;
-        if self.activation.starts.values().map(|start| start.waiting.len()).sum::<usize>() >= limit {
-            return Err(Error::TooManyStarts(name.into(), limit));
-        }
         let sender = waiter.peer().and_then(|peer| self.peers.get(peer));
         let charge = sender.map(|peer| Charge { uid: peer.credentials.uid, size: waiter.size() });
-        if let Some(charge) = charge {
-            self.activation.shares.check_room(charge, &self.settings.limits)?;
-        }
+        self.check_waiting_room(name, charge)?;
         let mut start = match self.activation.starts.remove(name) {
             Some(start) => start,
             None => self.begin_start(name, service, waiter.peer(), host)?,
@@ -228,10 +240,10 @@ impl Bus {
         host.note(Some(owner), &format_args!("Successfully activated service '{name}'"));
         for waiter in waiting {
             match waiter {
-                Waiter::Call(asker) => {
+                Waiter::Call(asker, _) => {
                     self.send_return(asker, "u", Writer::of(Value::U32(Started::Success as u32)), None, host);
                 }
-                Waiter::Message { from, bytes, summary, descriptors } => {
+                Waiter::Message { from, bytes, summary, descriptors, .. } => {
                     let sender = from.and_then(|peer| self.peers.name(peer)).cloned();
                     let sender = sender.as_deref().unwrap_or(driver::NAME);
                     let message = &Message { bytes: &bytes, summary: *summary };
@@ -274,7 +286,7 @@ impl Bus {
         let timed_out = matches!(error, Error::StartTimedOut(..));
         for waiter in self.end_start(name, timed_out, host).unwrap_or_default() {
             let asker = match waiter {
-                Waiter::Call(asker) => asker,
+                Waiter::Call(asker, _) => asker,
                 Waiter::Message { from: None, .. } => continue,
                 Waiter::Message { from: Some(peer), bytes, summary, .. } => {
                     Message { bytes: &bytes, summary: *summary }.asker(peer)

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use crate::error::Error;
 use crate::policy::Origin;
-use crate::{Limits, PeerId, Service};
+use crate::{Inspect, Limits, PeerId, Service};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = busway_shared::lane::SLOTS;
@@ -131,7 +131,10 @@ pub enum Change<'a> {
     Owner { name: &'a str, owner: Option<PeerId> },
     /// A position in a bucket now holds this subscriber and these encoded conditions, without the zero word
     /// that ends them. With `None`, the position was the bucket's last and is gone.
-    Rule { bucket: Bucket, position: u32, rule: Option<(PeerId, &'a [u8])> },
+    /// A rule keeps its `number` wherever it is filed.
+    Rule { bucket: Bucket, position: u32, number: usize, rule: Option<(PeerId, &'a [u8])> },
+    /// The rule with this number is gone, and another may get the number.
+    RuleGone(usize),
     /// These are now the shapes in use.
     Shapes(&'a [Shape]),
     /// The calls that the bus tracks for `caller` changed. None of them has a serial above `highest_serial`,
@@ -152,7 +155,7 @@ pub enum Change<'a> {
 }
 
 /// The sockets, the kernel's tables, the clock, the disk and the log.
-pub trait Host {
+pub trait Host: Inspect {
     /// Queues a message for a connected peer.
     fn send(&mut self, to: PeerId, message: &Outgoing);
 

@@ -26,14 +26,22 @@ pub(crate) struct Subscription {
     pub rule: Rule,
     /// How many times the peer has added it.
     pub count: usize,
+    /// How many messages the daemon has delivered by it.
+    pub hits: u64,
     /// Its bucket's `sender` and its position there, while it is filed.
     place: Option<(u64, usize)>,
 }
 
 impl Subscription {
-    fn publish(&self, bucket: Bucket, position: usize, host: &mut dyn Host) {
+    /// Its bucket and its position there, while it is filed.
+    pub fn place(&self) -> Option<(Bucket, usize)> {
+        self.place.map(|(sender, position)| (Bucket { hash: self.rule.hash, sender }, position))
+    }
+
+    fn publish(&self, number: RuleId, host: &mut dyn Host) {
+        let Some((bucket, position)) = self.place() else { return };
         let rule = Some((self.peer, &*self.rule.conditions));
-        host.publish(Change::Rule { bucket, position: wire_len(position), rule });
+        host.publish(Change::Rule { bucket, position: wire_len(position), number, rule });
     }
 }
 
@@ -48,12 +56,12 @@ pub(crate) struct Index {
 impl Index {
     /// Stores a rule, in no bucket yet.
     pub fn insert(&mut self, peer: PeerId, rule: Rule) -> RuleId {
-        self.subscriptions.insert(Subscription { peer, rule, count: 1, place: None })
+        self.subscriptions.insert(Subscription { peer, rule, count: 1, hits: 0, place: None })
     }
 
     pub fn remove(&mut self, id: RuleId, host: &mut dyn Host) -> Option<Subscription> {
         self.unfile(id, host);
-        self.subscriptions.try_remove(id)
+        self.subscriptions.try_remove(id).inspect(|_| host.publish(Change::RuleGone(id)))
     }
 
     pub fn get(&self, id: RuleId) -> Option<&Subscription> {
@@ -73,7 +81,7 @@ impl Index {
         // Most buckets never hold a second rule.
         let rules = self.buckets.entry(bucket).or_insert_with(|| Vec::with_capacity(1));
         subscription.place = Some((sender, rules.len()));
-        subscription.publish(bucket, rules.len(), host);
+        subscription.publish(id, host);
         rules.push(id);
 
         let count = self.rules_by_shape.entry(subscription.rule.shape).or_default();
@@ -91,12 +99,14 @@ impl Index {
 
         if let MapEntry::Occupied(mut rules) = self.buckets.entry(bucket) {
             rules.get_mut().swap_remove(position);
-            if let Some(moved) = rules.get().get(position).and_then(|&id| self.subscriptions.get_mut(id)) {
+            if let Some(&last) = rules.get().get(position)
+                && let Some(moved) = self.subscriptions.get_mut(last)
+            {
                 moved.place = Some((sender, position));
-                moved.publish(bucket, position, host);
+                moved.publish(last, host);
             }
             let len = rules.get().len();
-            host.publish(Change::Rule { bucket, position: wire_len(len), rule: None });
+            host.publish(Change::Rule { bucket, position: wire_len(len), number: id, rule: None });
             if len == 0 {
                 rules.remove();
             } else if len < rules.get().capacity() / 4 {
@@ -114,18 +124,20 @@ impl Index {
         }
     }
 
-    /// The peers with a rule that matches a broadcast, each once.
-    pub fn subscribers(&self, sender: u64, signal: &Message<'_>) -> Vec<PeerId> {
+    /// The rules that match a broadcast, each once, sorted by their peers.
+    pub fn select(&self, sender: u64, signal: &Message<'_>) -> Vec<(PeerId, RuleId)> {
         let (bytes, summary): (&[u8], _) = (signal.bytes, &signal.summary);
         let mut matcher = Matcher::default();
-        let mut peers = Vec::new();
+        let mut selected = Vec::new();
         Probes::each(bytes, summary, sender, &self.shapes, |bucket| {
-            let candidates = self.buckets.get(&bucket).into_iter().flatten().filter_map(|&id| self.get(id));
-            let matching = candidates.filter(|it| matcher.matches(&*it.rule.conditions, bytes, summary));
-            peers.extend(matching.map(|subscription| subscription.peer));
+            let candidates = self.buckets.get(&bucket).into_iter().flatten();
+            selected.extend(candidates.filter_map(|&id| {
+                let it = self.get(id)?;
+                matcher.matches(&*it.rule.conditions, bytes, summary).then_some((it.peer, id))
+            }));
         });
-        peers.sort_unstable();
-        peers.dedup();
-        peers
+        selected.sort_unstable();
+        selected.dedup();
+        selected
     }
 }

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::index::{DRIVER_SENDER, Index, RuleId};
+use crate::index::{DRIVER_SENDER, Index, RuleId, Subscription};
 use crate::message::Message;
 use crate::name::Names;
 use crate::rule::Rule;
@@ -35,6 +35,15 @@ fn names(rule: &Rule) -> impl Iterator<Item = Arc<str>> {
     [&rule.sender, &rule.destination].into_iter().flatten().filter(|name| &***name != driver::NAME).cloned()
 }
 
+/// The `sender` of a rule's bucket. It has none while that name has no owner.
+pub(crate) fn sender(rule: &Rule, owners: &Names) -> Option<u64> {
+    match rule.sender.as_deref() {
+        None => Some(0),
+        Some(driver::NAME) => Some(DRIVER_SENDER),
+        Some(name) => owners.owner(name).map(|owner| owner.0.get()),
+    }
+}
+
 impl Matches {
     pub fn count(&self, peer: PeerId) -> usize {
         self.counts.get(&peer).copied().unwrap_or(0)
@@ -53,8 +62,28 @@ impl Matches {
     }
 
     /// The rules with `eavesdrop=true`, sorted by their peers.
-    pub fn eavesdropping(&self) -> impl Iterator<Item = (PeerId, &Rule)> {
-        self.eavesdropping.iter().filter_map(|&(peer, id)| Some((peer, &self.index.get(id)?.rule)))
+    pub fn eavesdropping(&self) -> impl Iterator<Item = (PeerId, RuleId)> {
+        self.eavesdropping.iter().copied()
+    }
+
+    pub fn get(&self, id: RuleId) -> Option<&Subscription> {
+        self.index.get(id)
+    }
+
+    /// A peer's rules in the order of their fingerprints and ids, from these on.
+    pub fn listed(
+        &self,
+        peer: PeerId,
+        (fingerprint, id): (u64, RuleId),
+    ) -> impl Iterator<Item = (u64, RuleId, &Subscription)> {
+        let keys = self.by_peer.range((peer, fingerprint, id)..=(peer, u64::MAX, RuleId::MAX));
+        keys.filter_map(|&(_, fingerprint, id)| Some((fingerprint, id, self.index.get(id)?)))
+    }
+
+    pub fn count_hit(&mut self, id: RuleId) {
+        if let Some(subscription) = self.index.get_mut(id) {
+            subscription.hits += 1;
+        }
     }
 
     pub fn add(&mut self, peer: PeerId, rule: Rule, owners: &Names, host: &mut dyn Host) {
@@ -64,11 +93,7 @@ impl Matches {
             equal.count += 1;
             return;
         }
-        let sender = match rule.sender.as_deref() {
-            None => Some(0),
-            Some(driver::NAME) => Some(DRIVER_SENDER),
-            Some(name) => owners.owner(name).map(|owner| owner.0.get()),
-        };
+        let sender = sender(&rule, owners);
         let (fingerprint, names): (_, Vec<_>) = (self.fingerprints.hash_one(&rule), names(&rule).collect());
         let eavesdrops = rule.eavesdrop;
         let id = self.index.insert(peer, rule);
@@ -112,9 +137,9 @@ impl Matches {
         }
     }
 
-    /// Who gets a broadcast from the peer numbered `sender`, or from [`DRIVER_SENDER`].
-    pub fn subscribers(&self, sender: u64, signal: &Message<'_>) -> Vec<PeerId> {
-        self.index.subscribers(sender, signal)
+    /// The rules that match a broadcast from the peer numbered `sender`, or from [`DRIVER_SENDER`], by peer.
+    pub fn select(&self, sender: u64, signal: &Message<'_>) -> Vec<(PeerId, RuleId)> {
+        self.index.select(sender, signal)
     }
 
     fn ids(&self, peer: PeerId) -> impl Iterator<Item = RuleId> {

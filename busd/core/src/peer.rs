@@ -3,9 +3,10 @@
 //! A peer has no name until it says Hello, and no unique name is given twice. Only peers with a name count
 //! toward the limits on connections.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::driver::Peaks;
@@ -56,11 +57,17 @@ impl Peer {
         self.overdraft = 0;
         Ok(())
     }
+
+    pub fn check_descriptors(&self, has_descriptors: bool) -> Result<(), Error> {
+        (self.accepts_descriptors || !has_descriptors).then_some(()).ok_or(Error::DescriptorsUnsupported)
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Peers {
     peers: HashMap<PeerId, Peer>,
+    /// Their ids, in order.
+    ids: BTreeSet<PeerId>,
     named: usize,
     named_by_user: HashMap<Option<u32>, usize>,
     names_given: u64,
@@ -68,6 +75,7 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub fn insert(&mut self, id: PeerId, credentials: Credentials, accepts_descriptors: bool) {
+        self.ids.insert(id);
         self.peers.entry(id).or_insert(Peer {
             name: None,
             credentials,
@@ -82,6 +90,7 @@ impl Peers {
 
     pub fn remove(&mut self, id: PeerId) -> Option<Peer> {
         let peer = self.peers.remove(&id)?;
+        self.ids.remove(&id);
         if peer.name.is_some()
             && let Entry::Occupied(mut count) = self.named_by_user.entry(peer.credentials.uid)
         {
@@ -117,9 +126,24 @@ impl Peers {
 
     /// Every peer, the oldest first.
     pub fn all(&self) -> Vec<PeerId> {
-        let mut all: Vec<_> = self.peers.keys().copied().collect();
-        all.sort_unstable();
-        all
+        self.ids.iter().copied().collect()
+    }
+
+    /// The peers within a range of ids, the oldest first.
+    pub fn within(&self, ids: RangeInclusive<PeerId>) -> impl Iterator<Item = (PeerId, &Peer)> {
+        self.ids.range(ids).filter_map(|&id| Some((id, self.get(id)?)))
+    }
+
+    /// How many of a user's peers have said Hello.
+    pub fn named_of(&self, uid: Option<u32>) -> usize {
+        self.named_by_user.get(&uid).copied().unwrap_or(0)
+    }
+
+    /// A peer's queue has been seen to have room.
+    pub fn note_room(&mut self, id: PeerId) {
+        if let Some(peer) = self.peers.get_mut(&id) {
+            peer.overdraft = 0;
+        }
     }
 
     /// Gives a peer the next unique name.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::error::Error;
 use crate::host::MAX_INLINE_CALLS;
-use crate::{Change, Host, PeerId, Token};
+use crate::{CallNote, Change, Host, PeerId, Token};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pending {
@@ -29,7 +29,7 @@ struct Tally {
 #[derive(Default)]
 pub(crate) struct Replies {
     /// With its timer, if it has one.
-    by_caller: BTreeMap<Key, Option<Token>>,
+    by_caller: BTreeMap<Key, (CallNote, Option<Token>)>,
     by_callee: BTreeSet<Key>,
     by_timer: HashMap<Token, Pending>,
     /// Only callers with a call have an entry.
@@ -39,27 +39,50 @@ pub(crate) struct Replies {
 impl Replies {
     /// Checks that a call is no duplicate, and within its caller's limit, on either lane.
     pub fn check(&self, call: Pending, limit: usize, host: &dyn Host) -> Result<(), Error> {
-        let Pending { caller, callee, serial } = call;
-        if self.by_caller.contains_key(&(caller, callee, serial))
-            || host.has_inline_call(caller, callee, serial)
-        {
+        if self.has(call, host) {
             return Err(Error::DuplicateSerial);
         }
-        let room = limit.saturating_sub(self.tallies.get(&caller).map_or(0, |tally| tally.count));
-        if room <= MAX_INLINE_CALLS && host.inline_calls(caller) >= room {
+        let room = limit.saturating_sub(self.count(call.caller));
+        if room <= MAX_INLINE_CALLS && host.inline_calls(call.caller) >= room {
             return Err(Error::TooManyCalls(limit));
         }
         Ok(())
     }
 
+    /// Whether a call waits, on either lane.
+    pub fn has(&self, Pending { caller, callee, serial }: Pending, host: &dyn Host) -> bool {
+        self.by_caller.contains_key(&(caller, callee, serial)) || host.has_inline_call(caller, callee, serial)
+    }
+
+    /// How many of a caller's calls are here.
+    pub fn count(&self, caller: PeerId) -> usize {
+        self.tallies.get(&caller).map_or(0, |tally| tally.count)
+    }
+
+    /// Those calls in the order of their callees and serials, from these on.
+    pub fn listed(
+        &self,
+        caller: PeerId,
+        (callee, serial): (PeerId, u32),
+    ) -> impl Iterator<Item = (PeerId, u32, CallNote)> {
+        let calls = self.by_caller.range((caller, callee, serial)..=(caller, PeerId::MAX, u32::MAX));
+        calls.map(|(&(_, callee, serial), &(note, _))| (callee, serial, note))
+    }
+
     /// Records a call that passed [`check`](Self::check).
-    pub fn insert(&mut self, call: Pending, timer: Option<(Token, Duration)>, host: &mut dyn Host) {
+    pub fn insert(
+        &mut self,
+        call: Pending,
+        note: CallNote,
+        timer: Option<(Token, Duration)>,
+        host: &mut dyn Host,
+    ) {
         let Pending { caller, callee, serial } = call;
         if let Some((token, after)) = timer {
             self.by_timer.insert(token, call);
             host.set_timer(token, after);
         }
-        self.by_caller.insert((caller, callee, serial), timer.map(|(token, _)| token));
+        self.by_caller.insert((caller, callee, serial), (note, timer.map(|(token, _)| token)));
         self.by_callee.insert((callee, caller, serial));
         let tally = self.tallies.entry(caller).or_default();
         tally.count += 1;
@@ -80,7 +103,7 @@ impl Replies {
     /// Forgets a departed peer's own calls, and returns those that others made to it.
     pub fn remove_peer(&mut self, peer: PeerId, host: &mut dyn Host) -> Vec<Pending> {
         let listed = (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX);
-        for ((caller, callee, serial), timer) in self.by_caller.extract_if(listed.clone(), |_, _| true) {
+        for ((caller, callee, serial), (_, timer)) in self.by_caller.extract_if(listed.clone(), |_, _| true) {
             stop_timer(&mut self.by_timer, timer, host);
             self.by_callee.remove(&(callee, caller, serial));
         }
@@ -97,7 +120,7 @@ impl Replies {
     }
 
     fn remove(&mut self, Pending { caller, callee, serial }: Pending, host: &mut dyn Host) -> bool {
-        let Some(timer) = self.by_caller.remove(&(caller, callee, serial)) else { return false };
+        let Some((_, timer)) = self.by_caller.remove(&(caller, callee, serial)) else { return false };
         stop_timer(&mut self.by_timer, timer, host);
         self.by_callee.remove(&(callee, caller, serial));
         match self.tallies.get_mut(&caller) {

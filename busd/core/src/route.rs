@@ -6,11 +6,15 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use busway_shared::feed::Topics;
+use busway_shared::frame::field;
+
 use crate::access::Target;
 use crate::error::Error;
+use crate::feed::FEEDS;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
-use crate::{Bus, DRIVER_SENDER, Host, Outgoing, PeerId};
+use crate::{Bus, CallNote, DRIVER_SENDER, Host, Outgoing, PeerId};
 
 /// A message on its way.
 pub(crate) struct Letter<'a> {
@@ -96,20 +100,15 @@ impl Bus {
     ) -> Result<(), Error> {
         let Letter { from, message, .. } = *letter;
         self.check_passage(from, Target::Addressee { peer: to, requested }, &message.header(), host)?;
-        let limits = &self.settings.limits;
-        let recipient = self.peers.get_mut(to).ok_or(Error::CalleeLeft)?;
-        recipient.check_room(host.backlog(to), limits)?;
-        let caller = from.filter(|_| message.expects_reply());
-        let call = caller.map(|caller| Pending { caller, callee: to, serial: message.summary.serial });
-        if let Some(call) = call {
-            self.replies.check(call, limits.max_replies_per_connection, host)?;
-        }
-        if letter.descriptors.is_some() && !recipient.accepts_descriptors {
-            return Err(Error::DescriptorsUnsupported);
-        }
+        let call = self.check_delivery(letter, to, host)?;
         let outgoing = letter.stamp()?;
+        self.peers.note_room(to);
         if let Some(call) = call {
-            self.replies.insert(call, limits.reply_timeout.map(|after| (self.tokens.next(), after)), host);
+            let member =
+                message.summary.field(field::MEMBER).and_then(|span| message.bytes.get(span.range()));
+            let note = CallNote::new(host.now(), member.unwrap_or_default());
+            let timer = self.settings.limits.reply_timeout.map(|after| (self.tokens.next(), after));
+            self.replies.insert(call, note, timer, host);
         }
         host.send(to, &outgoing);
         self.eavesdrop(letter, Some(to), host);
@@ -118,48 +117,16 @@ impl Bus {
 
     pub(crate) fn broadcast(&mut self, letter: &Letter<'_>, host: &mut dyn Host) -> Result<(), Error> {
         let sender = letter.from.map_or(DRIVER_SENDER, |peer| peer.0.get());
-        self.distribute(letter, self.matches.subscribers(sender, letter.message), host)
-    }
-
-    /// Sends a message to peers whose rules match. One that cannot take it or may not have it misses it, and
-    /// only monitors are told.
-    pub(crate) fn distribute(
-        &mut self,
-        letter: &Letter<'_>,
-        subscribers: Vec<PeerId>,
-        host: &mut dyn Host,
-    ) -> Result<(), Error> {
-        if subscribers.is_empty() {
-            return Ok(());
-        }
-        let (header, outgoing) = (letter.message.header(), letter.stamp()?);
-        for to in subscribers {
-            let outcome = (self.check_passage(letter.from, Target::Subscriber(to), &header, host))
-                .and_then(|()| self.offer(letter.from, to, &outgoing, host));
-            if let Err(error) = outcome {
-                self.capture_error(letter.from, letter.message.summary.serial, &error, host);
+        let mut selected = self.matches.select(sender, letter.message);
+        let mut topics = Topics::default();
+        for (_, id) in selected.drain(selected.partition_point(|&(peer, _)| peer != FEEDS)..) {
+            if let Some((bucket, _)) = self.matches.get(id).and_then(|it| it.place()) {
+                topics.add(bucket);
             }
         }
-        Ok(())
-    }
-
-    /// Sends a message that nobody waits for, if the peer can take it.
-    pub(crate) fn offer(
-        &mut self,
-        from: Option<PeerId>,
-        to: PeerId,
-        message: &Outgoing,
-        host: &mut dyn Host,
-    ) -> Result<(), Error> {
-        let Some(peer) = self.peers.get_mut(to).filter(|peer| !peer.leaving) else { return Ok(()) };
-        peer.check_room(host.backlog(to), &self.settings.limits).inspect_err(|full| match from {
-            Some(from) => host.refused(from, Some(to), full),
-            None => host.refused(to, None, &format_args!("A message from the bus to it was dropped. {full}")),
-        })?;
-        if message.descriptors.is_some() && !peer.accepts_descriptors {
-            return Err(Error::DescriptorsUnsupported);
+        if topics != Topics::default() {
+            self.feed(letter, sender, topics, host);
         }
-        host.send(to, message);
-        Ok(())
+        self.distribute(letter, &selected, host)
     }
 }

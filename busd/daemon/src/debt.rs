@@ -34,6 +34,10 @@ impl Debt {
         Rc::new(Charge { debt: self.0.clone(), amount })
     }
 
+    pub fn owed(&self) -> Backlog {
+        self.0.get()
+    }
+
     /// A peer that owes nothing is read under any limit.
     pub fn reaches(&self, limit: Backlog) -> bool {
         let owed = self.0.get();

@@ -3,13 +3,17 @@
 //! A peer is held from the moment that something is queued for it until its queue is empty.
 
 mod delivery;
+mod foresight;
+mod inspect;
 mod permits;
 mod quota;
+mod refusal;
 mod settle;
 mod tables;
 mod watchers;
 
 pub use quota::Quota;
+pub use refusal::{Refusal, Refusals};
 pub use settle::Settled;
 
 use crate::sys;
@@ -36,6 +40,8 @@ struct Tenant {
     socket: Option<OwnedFd>,
     /// How many of its calls the core tracks, and their highest serial.
     pending: (usize, u32),
+    /// What its cell had counted for earlier tenants.
+    carried_before: u64,
     /// It may no longer send inline.
     barred: bool,
     /// It is held for good.
@@ -76,8 +82,14 @@ impl Lanes {
         self.kernel.control().max_message.store(len as u64);
     }
 
-    pub fn would_grant(&mut self, uid: u32) -> bool {
-        self.quota.next_window(uid).is_some()
+    /// Why this user may have no lane now.
+    pub fn refusal(&mut self, uid: u32) -> Option<Refusal> {
+        self.quota.refusal(uid)
+    }
+
+    /// Whether this user may have a lane at all.
+    pub fn admits(&self, uid: u32) -> bool {
+        self.quota.admits(uid)
     }
 
     /// Puts a socket on a lane, held and unable to send. Returns `None` if the user may have no lane now.
@@ -102,6 +114,7 @@ impl Lanes {
             uid,
             socket: Some(socket),
             pending: (0, 0),
+            carried_before: self.cell(lane).carried.load(),
             barred: false,
             leaving: false,
             overdue: false,

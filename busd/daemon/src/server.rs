@@ -7,6 +7,7 @@
 mod feeds;
 mod host;
 mod input;
+mod inspect;
 mod leave;
 mod news;
 mod peers;
@@ -19,7 +20,7 @@ use crate::activation::Start;
 use crate::auth::Door;
 use crate::connection::{Connection, Stall};
 use crate::inbox::SCRATCH_LEN;
-use crate::lane::Lanes;
+use crate::lane::{Lanes, Refusal};
 use crate::settings::Settings;
 use crate::sys;
 use crate::watch::Watcher;
@@ -80,6 +81,7 @@ impl Server {
             next_peer: NonZeroU64::MIN,
             scratch: vec![0; SCRATCH_LEN].into(),
         };
+        server.peers.show_limits(&server.settings);
         server.bus.start(&mut server.peers);
         server.commit(None);
         server
@@ -109,8 +111,13 @@ impl Server {
 
     pub fn would_grant_lane(&mut self, peer: PeerId) -> bool {
         let credentials = self.connection(peer).map(|connection| &connection.credentials);
-        let admitted = credentials.filter(|one| self.bus.may_connect(one)).and_then(|one| one.uid);
-        admitted.zip(self.lanes()).is_some_and(|(uid, lanes)| lanes.would_grant(uid))
+        let admitted = credentials.filter(|one| self.bus.may_connect(one));
+        let Some((uid, pid)) = admitted.and_then(|one| Some((one.uid?, one.pid))) else { return false };
+        let Some(refusal) = self.lanes().map(|lanes| lanes.refusal(uid)) else { return false };
+        if let Some(pid) = pid {
+            self.peers.refusals.asked(peer, pid, refusal.unwrap_or(Refusal::HandOver));
+        }
+        refusal.is_none()
     }
 
     /// Puts `socket` on a lane and hands it to the peer. Returns whether the peer may have it.

@@ -116,6 +116,10 @@ impl<W: Atomic> Cell<W> {
         self.hold.store(1);
     }
 
+    pub fn is_held(&self) -> bool {
+        self.hold.load() != 0
+    }
+
     /// Whether a redirect to this peer may be under way. If it is held, the router wakes the daemon when the
     /// last one ends.
     #[inline(always)]

@@ -6,6 +6,8 @@
 use super::atomic::{Atomic, Word};
 use super::cell::{CLOSED, Cell, LaneId};
 use super::decline::Decline;
+use crate::frame::{flag, kind};
+use crate::validate::Summary;
 
 /// Counts changes of the names and rules, twice each: it is odd while one is under way.
 #[derive(Debug, Default)]
@@ -13,6 +15,12 @@ use super::decline::Decline;
 pub struct Generation<W = Word>(W);
 
 impl<W: Atomic> Generation<W> {
+    /// The count, unless a change is under way.
+    #[inline(always)]
+    pub fn settled(&self) -> Option<u64> {
+        Some(self.0.load()).filter(|count| count.is_multiple_of(2))
+    }
+
     pub fn begin_change(&self) {
         self.0.add(1);
     }
@@ -31,6 +39,20 @@ pub enum Duty {
     None = 1,
     Call = 2,
     Reply = 3,
+}
+
+impl Duty {
+    /// What a message does to the reply slot of which serial.
+    #[inline(always)]
+    pub fn of(summary: &Summary) -> Result<(Self, u32), Decline> {
+        match summary.kind {
+            kind::RETURN | kind::ERROR => Ok((Self::Reply, summary.reply_serial)),
+            _ if summary.reply_serial != 0 => Err(Decline::Unusual),
+            kind::CALL if summary.flags & flag::NO_REPLY_EXPECTED == 0 => Ok((Self::Call, summary.serial)),
+            kind::CALL | kind::SIGNAL => Ok((Self::None, 0)),
+            _ => Err(Decline::Unusual),
+        }
+    }
 }
 
 /// A flight word holds, from the top: the lane's epoch, a count of its flights, the duty, and the recipient.

@@ -4,6 +4,7 @@ use super::atomic::{Atomic, Word};
 use super::cell::{LANES, LaneId};
 use super::decline::Decline;
 use super::flight::Generation;
+use super::journal::{Counter, Journal, Matched};
 use crate::index::{Bucket, Probes, Shape};
 use crate::rule::Matcher;
 use crate::source::{Words, wrap};
@@ -19,6 +20,12 @@ pub const MAX_ATOMS: usize = 8 * 1024;
 pub const MAX_DECISIONS: usize = 16 * 1024;
 pub const MAX_RULES: usize = 128 * 1024;
 pub const MAX_SHAPES: usize = 64;
+
+/// The most rules that one signal is compared with. Each comparison is a loop of its own.
+pub const MAX_CANDIDATES: usize = 256;
+
+/// The steps that one loop may take, some 30 µs of them. The daemon is quicker at what needs more.
+pub const MAX_STEPS: u32 = 4096;
 
 /// Where the programs find what the kernel offers no helper for. The loader reads them from the kernel's BTF.
 #[derive(Clone, Copy, Debug, Default)]
@@ -108,7 +115,7 @@ pub mod answer {
 }
 
 /// Text in a map's value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Text<const WORDS: usize>([u64; WORDS]);
 
@@ -129,7 +136,7 @@ impl<const WORDS: usize> Words for &Text<WORDS> {
 }
 
 /// A name that a peer on the lane owns, with that lane. Its key is its [`crate::index::hash`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Name<T = LaneId> {
     pub value: T,
@@ -166,21 +173,26 @@ pub struct RuleKey {
 }
 
 /// A match rule. With its key and the kernel's own header it fills an allocation of 512 bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Rule {
     pub subscriber: LaneId,
-    /// Not 0 if the conditions do not fit, so that a signal which gets this far is the daemon's.
-    pub too_long: u32,
+    /// With [`Counter::STAND_IN`], a signal that gets this far is the daemon's.
+    pub counter: Counter,
     pub conditions: Text<52>,
 }
 
 impl Rule {
     pub fn new(subscriber: LaneId, encoded: &[u8]) -> Self {
+        Self::counted(subscriber, encoded, Counter::default())
+    }
+
+    /// Gives a stand-in if the conditions do not fit.
+    pub fn counted(subscriber: LaneId, encoded: &[u8], counter: Counter) -> Self {
         let conditions = Text::new(encoded);
         Self {
             subscriber,
-            too_long: conditions.is_none().into(),
+            counter: if conditions.is_some() { counter } else { Counter::STAND_IN },
             conditions: conditions.unwrap_or(Text([0; _])),
         }
     }
@@ -221,6 +233,7 @@ pub struct Search {
     pub recipient: LaneId,
     pub found: bool,
     pub progress: Progress,
+    pub matched: Matched,
 }
 
 /// A socket's storage. The router can be preempted, so its scratch space is here and not per CPU; the socket's
@@ -229,6 +242,7 @@ pub struct Search {
 #[repr(C)]
 pub struct Storage {
     pub identity: Identity,
+    pub journal: Journal,
     pub matcher: Matcher,
     pub search: Search,
     pub decision: Decision,
@@ -238,11 +252,15 @@ pub struct Storage {
 /// A new socket's storage as the daemon writes it: zeros are a valid state of the scratch space.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct NewStorage(Identity, [u8; size_of::<Storage>() - size_of::<Identity>()]);
+pub struct NewStorage(Identity, Journal, [u8; size_of::<Storage>() - size_of::<(Identity, Journal)>()]);
 
 impl NewStorage {
     pub fn new(identity: Identity) -> Self {
-        Self(identity, [0; _])
+        Self(identity, Journal::EMPTY, [0; _])
+    }
+
+    pub fn journal(&self) -> Journal {
+        self.1
     }
 }
 

@@ -33,6 +33,11 @@ impl<W: Atomic> Cell<W> {
         self.floor.store(serial.into());
     }
 
+    /// Whether a call with a fresh serial could fill a slot.
+    pub fn takes_calls(&self) -> bool {
+        self.floor.load() < u32::MAX.into() && self.slots.iter().any(|slot| slot.load() == FREE)
+    }
+
     #[inline(always)]
     pub(super) fn fill(&self, serial: u32, (lane, callee): (LaneId, &Self)) -> bool {
         let filled = u64::from(serial) > self.floor.load()

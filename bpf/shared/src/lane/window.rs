@@ -52,6 +52,12 @@ impl<W: Atomic> Cell<W> {
         self.ledger.add(messages << NEWER | u64::from(bytes));
     }
 
+    /// The most messages that can be unread, as far as the ledger knows, and the window.
+    pub fn window(&self) -> (u64, u64) {
+        let ledger = self.ledger.load();
+        ((ledger >> OLDER & BATCH) + (ledger >> NEWER & BATCH), self.window.load())
+    }
+
     /// Forgets the newer batch's bytes after a redirect has failed. Bytes that never arrived would pass for read,
     /// and the older batch with them; too few only make the ledger age later.
     pub fn discount_bytes(&self) {

@@ -7,13 +7,13 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use busway_shared::frame::{field, flag, kind};
+use busway_shared::frame::{flag, kind};
 use bytes::Bytes;
 
 use super::{NAME, NAMELESS, PATH};
 use crate::access::Target;
 use crate::error::Error;
-use crate::marshal::{Value, Writer, wire_len};
+use crate::marshal::{Value, Writer};
 use crate::message::{Asker, Header, Message};
 use crate::route::Letter;
 use crate::{Bus, Host, Outgoing, PeerId};
@@ -108,27 +108,9 @@ impl Bus {
         signature: &str,
         body: Writer,
     ) -> Outgoing {
-        let fields = [
-            (field::PATH, header.path.map(Value::Path)),
-            (field::INTERFACE, header.interface.map(Value::Str)),
-            (field::MEMBER, header.member.map(Value::Str)),
-            (field::DESTINATION, header.destination.map(Value::Str)),
-            (field::ERROR_NAME, header.error.map(Value::Str)),
-            (field::REPLY_SERIAL, header.reply_serial.map(Value::U32)),
-            (field::SIGNATURE, (!signature.is_empty()).then_some(Value::Signature(signature))),
-            (field::UNIX_FDS, (header.descriptors > 0).then_some(Value::U32(header.descriptors))),
-            (field::SENDER, sender.map(Value::Str)),
-        ];
         self.driver_serial = self.driver_serial.checked_add(1).unwrap_or(1);
-        let mut head = Writer::default();
-        head.raw(&[b'l', header.kind, flag::NO_REPLY_EXPECTED, 1]);
-        head.u32(wire_len(body.len()));
-        head.u32(self.driver_serial);
-        head.array(8, fields.into_iter().filter_map(|(code, value)| Some((code, value?))), |head, field| {
-            head.raw(&[field.0]);
-            head.variant(field.1);
-        });
-        head.align(8);
+        let head =
+            Writer::header(header, flag::NO_REPLY_EXPECTED, self.driver_serial, sender, (signature, &body));
         Outgoing { header: head.finish(), body: body.finish(), descriptors: None }
     }
 

@@ -8,6 +8,8 @@ mod connection;
 mod credentials;
 mod dbus;
 mod emit;
+mod feeds;
+mod inspect;
 mod introspectable;
 mod monitoring;
 mod names;
@@ -40,13 +42,15 @@ pub(crate) const NAMELESS: &str = ":not.active.yet";
 const PATH: &str = "/org/freedesktop/DBus";
 
 /// In the order in which a call without INTERFACE searches them.
-const INTERFACES: [&Interface; 7] = [
+const INTERFACES: [&Interface; 9] = [
     &dbus::INTERFACE,
     &properties::INTERFACE,
     &introspectable::INTERFACE,
     &monitoring::INTERFACE,
     &stats::INTERFACE,
     &status::INTERFACE,
+    &feeds::INTERFACE,
+    &inspect::INTERFACE,
     &peer::INTERFACE,
 ];
 

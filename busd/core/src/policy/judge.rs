@@ -106,12 +106,10 @@ impl Judge {
             }
         }
 
-        let (sender, recipient, rules) = (&sender.traits, &recipient.traits, &self.rules);
-        let send = sender.profile.as_ref().map(|it| rules.verdict(&it.send, facts, &recipient.labels));
+        let [send, receive] = verdicts(&self.rules, sender, recipient, facts);
         if let Some(verdict) = send.filter(|verdict| !verdict.allow) {
             return Ruling::Contested { logged: None, rejected: Some(("Rejected send message", verdict)) };
         }
-        let receive = recipient.profile.as_ref().map(|it| rules.verdict(&it.receive, facts, &sender.labels));
         let logged = send.filter(|verdict| verdict.log);
         let rejected = receive.filter(|it| !it.allow).map(|verdict| ("Rejected receive message", verdict));
         if logged.is_some() || rejected.is_some() {
@@ -123,6 +121,20 @@ impl Judge {
         self.allowed.extend(decision);
         Ruling::Allowed(decision)
     }
+}
+
+/// What the sender's send rules say, and the recipient's receive rules. An end that no rules bind has no verdict.
+pub(crate) fn verdicts<'a>(
+    rules: &'a Rules,
+    sender: &Standing,
+    recipient: &Standing,
+    facts: &Facts,
+) -> [Option<Verdict<'a>>; 2] {
+    let (sender, recipient) = (&sender.traits, &recipient.traits);
+    [
+        sender.profile.as_ref().map(|it| rules.verdict(&it.send, facts, &recipient.labels)),
+        recipient.profile.as_ref().map(|it| rules.verdict(&it.receive, facts, &sender.labels)),
+    ]
 }
 
 /// The key of a message's verdict, unless the verdict could depend on more than a key holds.

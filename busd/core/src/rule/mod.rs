@@ -44,7 +44,7 @@ pub(crate) enum Malformed {
     ArgumentKey(Quote),
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
     pub kind: Option<u8>,
     pub eavesdrop: bool,
@@ -92,6 +92,11 @@ impl Rule {
     pub fn selects_broadcasts(&self) -> bool {
         self.kind.is_none_or(|kind| kind == kind::SIGNAL) && self.destination.is_none()
     }
+}
+
+/// A match rule's keys and unquoted values as the bus reads them, unless its quoting is malformed.
+pub fn split_rule(text: &str) -> Option<Vec<(&str, String)>> {
+    tokens::split(text).ok()
 }
 
 /// The keys seen so far.
@@ -158,7 +163,7 @@ pub(crate) fn kind_name(kind: u8) -> &'static str {
     }
 }
 
-fn parse_kind(value: &str) -> Result<u8, Malformed> {
+pub(crate) fn parse_kind(value: &str) -> Result<u8, Malformed> {
     (kind::CALL..=kind::SIGNAL)
         .find(|&kind| kind_name(kind) == value)
         .ok_or_else(|| Malformed::Type(value.into()))

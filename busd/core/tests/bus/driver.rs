@@ -122,7 +122,8 @@ fn properties_are_read_only_and_exist_only_at_the_drivers_path() {
     let mut world = World::new();
     let [a] = world.join();
     let all = "return([Features=[ActivatableServicesChanged HeaderFiltering] \
- Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1 org.busway.Feeds1]])";
+ Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1 org.busway.Feeds1 \
+ org.busway.Inspect1]])";
     assert_eq!(world.ask_about(a, ".Properties.GetAll", DRIVER), [all]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", "org.busway.Bus1"), ["return([])"]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", ""), ["UnknownInterface"]);

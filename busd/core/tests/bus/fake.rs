@@ -53,6 +53,9 @@ pub struct Fake {
     /// The name and the environment of each launch that has not ended.
     pub launches: BTreeMap<Token, (String, BTreeMap<String, String>)>,
     pub kills: usize,
+    pub now: Duration,
+    /// What the kernel has counted, by the rule's number.
+    pub hits: HashMap<usize, u64>,
     pub rescan: Option<BTreeMap<String, Service>>,
 }
 
@@ -80,7 +83,8 @@ impl Host for Fake {
                 assert_ne!(self.owners.insert(name.into(), peer), Some(peer));
             }
             Change::Owner { name, owner: None } => assert!(self.owners.remove(name).is_some()),
-            Change::Rule { bucket, position, rule } => {
+            Change::RuleGone(number) => drop(self.hits.remove(&number)),
+            Change::Rule { bucket, position, rule, .. } => {
                 let rules = self.buckets.entry(bucket).or_default();
                 match rule.map(|(peer, conditions)| (peer, conditions.to_vec())) {
                     Some(rule) if position as usize == rules.len() => rules.push(rule),
@@ -145,6 +149,8 @@ impl Host for Fake {
     }
 
     fn note(&mut self, _: Option<PeerId>, _: &dyn Display) {}
+
+    fn feed(&mut self, _: busway_core::FeedOrder<'_>) {}
 
     fn retire(&mut self, peer: PeerId) {
         self.retired.push(peer);

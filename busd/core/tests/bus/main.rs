@@ -8,6 +8,7 @@ mod driver;
 mod fake;
 mod monitors;
 mod names;
+mod onlooker;
 mod policy;
 mod properties;
 mod reload;

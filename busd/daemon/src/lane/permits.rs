@@ -16,6 +16,12 @@ pub struct Permits {
     blind: bool,
 }
 
+impl Permits {
+    pub fn is_blind(&self) -> bool {
+        self.blind
+    }
+}
+
 impl Lanes {
     pub(super) fn publish_atoms(&mut self, atoms: &[(u8, &str)]) {
         self.void_decisions();

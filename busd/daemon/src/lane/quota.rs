@@ -4,6 +4,7 @@
 //! an eighth of the machine's, and half of that for one user. Each lane of a user gets a little less than the one
 //! before, so that the first are fast and thousands still fit.
 
+use super::Refusal;
 use busway_shared::lane::{LANES, LaneId, PINNED_PER_MESSAGE};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -61,12 +62,24 @@ impl Quota {
         self.window_for(uid).filter(|_| !self.is_tcp_under_pressure())
     }
 
+    pub fn refusal(&mut self, uid: u32) -> Option<Refusal> {
+        match self.window_for(uid) {
+            Some(_) => self.is_tcp_under_pressure().then_some(Refusal::Pressure),
+            None if self.admits(uid) => Some(Refusal::Budget),
+            None => Some(Refusal::User),
+        }
+    }
+
+    pub fn admits(&self, uid: u32) -> bool {
+        uid < FIRST_REGULAR_UID || self.listed_users.contains(&uid)
+    }
+
     fn window_for(&self, uid: u32) -> Option<u16> {
         let user = self.users.get(&uid).copied().unwrap_or_default();
         // Over any number of lanes, these sum to about a quarter of the whole.
         let fair = self.max_messages * 8 / (user.lanes + 32).pow(2);
         let window = u16::try_from(fair).unwrap_or(MAX_WINDOW).clamp(MIN_WINDOW, MAX_WINDOW);
-        let allowed = (uid < FIRST_REGULAR_UID || self.listed_users.contains(&uid))
+        let allowed = self.admits(uid)
             && self.total.lanes < self.max_lanes
             && self.total.messages + u64::from(window) <= self.max_messages
             && user.messages + u64::from(window) <= self.max_messages / 2;

@@ -6,7 +6,7 @@ use super::Lanes;
 use busway_core::{Change, PeerId};
 use busway_shared::index::{self, Shape};
 use busway_shared::lane::maps::{Name, Rule, RuleKey};
-use busway_shared::lane::{Atomic, LaneId};
+use busway_shared::lane::{Atomic, Hits, LaneId};
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU64;
 
@@ -18,6 +18,13 @@ pub struct Tables {
     /// The rules that the kernel had no room for.
     missing: HashSet<RuleKey>,
     shapes: usize,
+}
+
+impl Tables {
+    /// Whether the kernel had no room for the rule that belongs here.
+    pub fn lacks(&self, key: RuleKey) -> bool {
+        self.missing.contains(&key)
+    }
 }
 
 impl Lanes {
@@ -35,12 +42,12 @@ impl Lanes {
                 }
             }
             Change::Owner { name, owner } => self.publish_name(name, owner.and_then(lane_of)),
-            Change::Rule { bucket, position, rule } => {
+            Change::RuleGone(number) => self.kernel.hits(number).into_iter().for_each(Hits::reset),
+            Change::Rule { bucket, position, number, rule } => {
                 // The kernel sees only the signals of peers on a lane, and of those that the framer may take.
                 let sender = NonZeroU64::new(bucket.sender).map(PeerId);
                 if sender.is_none_or(|sender| lane_of(sender).is_some() || is_framed(sender)) {
-                    let rule =
-                        rule.map(|(peer, encoded)| Rule::new(lane_of(peer).unwrap_or(LaneId::NONE), encoded));
+                    let rule = rule.map(|(peer, encoded)| self.kernel_rule(lane_of(peer), number, encoded));
                     self.publish_rule(RuleKey { bucket, position: position.into() }, rule);
                 }
             }

@@ -46,6 +46,7 @@ impl Host for Peers {
             && let Some(connection) = self.connections.get_mut(&peer)
         {
             connection.named = true;
+            self.refusals.named(peer, connection.credentials.pid, connection.lane.is_some());
         }
         if let Ok(lanes) = &mut self.lanes {
             let is_framed = |peer| self.connections.get(&peer).is_some_and(|one| one.framed.is_some());

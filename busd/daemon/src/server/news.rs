@@ -46,6 +46,7 @@ impl Server {
         if let Some(lanes) = self.lanes() {
             lanes.set_max_message(settings.max_message);
         }
+        self.peers.show_limits(&settings);
         self.settings = settings;
         self.bus.reload(config.policy, limits, config.services, &mut self.peers);
         self.commit(None);

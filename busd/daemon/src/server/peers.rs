@@ -8,7 +8,7 @@ use crate::debt::combine;
 use crate::descriptors::Budget;
 use crate::feed::Feeds;
 use crate::framing::Framing;
-use crate::lane::Lanes;
+use crate::lane::{Lanes, Refusals};
 use crate::watch::Watcher;
 use busway_core::{Backlog, PeerId, Token};
 use busway_shared::lane::{Cell, LaneId};
@@ -20,6 +20,10 @@ pub struct Peers {
     pub connections: FxHashMap<PeerId, Connection>,
     /// Or why the bus is not accelerated.
     pub lanes: Result<Lanes, String>,
+    pub refusals: Refusals,
+    /// Copies of the settings, for inspection.
+    pub max_incoming: Backlog,
+    pub max_message: Backlog,
     pub feeds: Feeds,
     pub framing: Option<Framing>,
     /// How many messages the daemon has read.
@@ -43,6 +47,9 @@ impl Peers {
         Self {
             connections: FxHashMap::default(),
             lanes,
+            refusals: Refusals::default(),
+            max_incoming: Backlog::default(),
+            max_message: Backlog::default(),
             feeds: Feeds::default(),
             framing: None,
             messages: 0,
@@ -70,6 +77,7 @@ impl Peers {
     /// Forgets a connection with all that is queued for it, and returns its lane.
     pub fn remove(&mut self, peer: PeerId) -> Option<LaneId> {
         let connection = self.connections.remove(&peer)?;
+        self.refusals.forget(peer);
         self.queued_descriptors -= connection.outbox.backlog().descriptors;
         connection.lane
     }

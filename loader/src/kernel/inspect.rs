@@ -1,0 +1,58 @@
+//! Reading the maps back.
+
+use super::Kernel;
+use crate::Inventory;
+use crate::sys::Plain;
+use busway_shared::lane::maps::{Decision, Name, Rule, RuleKey, SINKS};
+use busway_shared::lane::{Hits, Journal};
+use std::os::fd::BorrowedFd;
+
+impl Kernel {
+    pub fn name(&self, hash: u64) -> Option<Name> {
+        self.names.get(&hash).map(|name| name.0)
+    }
+
+    pub fn rule(&self, key: RuleKey) -> Option<Rule> {
+        self.rules.get(&Plain(key)).map(|rule| rule.0)
+    }
+
+    pub fn has_decision(&self, decision: Decision) -> bool {
+        self.decisions.get(&Plain(decision)).is_some()
+    }
+
+    /// The hits of the rule with this number, if the kernel can count so many rules.
+    pub fn hits(&self, rule: usize) -> Option<&Hits> {
+        self.hits.get(rule)
+    }
+
+    /// A copy of what the router has noted about the writes to a lane socket.
+    pub fn journal(&self, socket: BorrowedFd<'_>) -> Option<Journal> {
+        self.storage.get(&socket, 0).ok().map(|storage| storage.0.journal())
+    }
+
+    /// The programs and maps as they are now, given how many lanes are taken.
+    pub fn inventory(&self, lanes: usize) -> Inventory {
+        let mut inventory = self.inventory.clone();
+        let rules = self.rules.usage();
+        let tables = [
+            ("NAMES", self.names.usage()),
+            ("RULES", rules),
+            ("ATOMS", self.atoms.usage()),
+            ("DECISIONS", self.decisions.usage()),
+        ];
+        for (name, (entries, descriptor)) in tables {
+            inventory.update(name, entries, Some(descriptor));
+        }
+        for (name, entries) in [
+            ("CELLS", lanes),
+            ("CONTROL", 1),
+            ("HITS", rules.0),
+            ("INJECTOR", 1),
+            ("SOCKETS", lanes + SINKS),
+            ("STORAGE", lanes),
+        ] {
+            inventory.update(name, entries, None);
+        }
+        inventory
+    }
+}
