@@ -7,6 +7,7 @@ mod unix;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStringExt;
@@ -88,7 +89,12 @@ impl Link {
 
     /// Connects to a TCP port of 127.0.0.1.
     pub fn loopback(port: u16) -> Self {
-        Self::new(Box::new(Unix::loopback(port).unwrap_or_else(|error| panic!("port {port}: {error}"))))
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port));
+        Self::tcp(stream.unwrap_or_else(|error| panic!("port {port}: {error}")))
+    }
+
+    pub fn tcp(stream: TcpStream) -> Self {
+        Self::new(Box::new(Unix::tcp(stream).expect("setting a time-out")))
     }
 
     fn new(transport: Box<dyn Transport>) -> Self {

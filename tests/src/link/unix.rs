@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{SocketAddr, UnixStream};
 
@@ -28,8 +28,7 @@ impl Unix {
         Ok(Self(stream.into()))
     }
 
-    pub fn loopback(port: u16) -> io::Result<Self> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    pub fn tcp(stream: TcpStream) -> io::Result<Self> {
         stream.set_write_timeout(Some(deadline()))?;
         Ok(Self(stream.into()))
     }

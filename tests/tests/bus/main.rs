@@ -13,6 +13,10 @@ mod descriptor_budget;
 mod descriptors;
 mod driver;
 mod faults;
+mod feed_bounds;
+mod feed_clients;
+mod feed_reader;
+mod feeds;
 mod flags;
 mod flights;
 mod framer;
@@ -39,6 +43,8 @@ mod resources;
 mod shape_command;
 mod startup;
 mod stats;
+mod stream_rights;
+mod streams;
 mod systemd;
 mod tcp;
 mod verbs;
@@ -70,6 +76,9 @@ fn main() -> ExitCode {
         replies::register,
         match_keys::register,
         matches::register,
+        feeds::register,
+        feed_bounds::register,
+        feed_clients::register,
         resources::register,
         programs::register,
         zbus_crate::register,
@@ -104,6 +113,8 @@ fn main() -> ExitCode {
         verbs::register,
         verbs_failing::register,
         shape_command::register,
+        streams::register,
+        stream_rights::register,
         reference::register,
     ] {
         suite.full_only(register);
