@@ -34,14 +34,15 @@ impl Tenancy {
     }
 }
 
-/// What is left in a socket that is under the framer, and whose peer has hung up.
+/// What is left in a socket that was put under the framer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remainder {
+    /// The stream has ended.
     Nothing,
-    /// Bytes that the parser has yet to see. It has been woken.
+    /// Bytes may yet come to the parser. It has been woken for those that are there.
     Unparsed,
-    /// Bytes to read in the ordinary way, since the kernel has taken the socket from the map.
-    Evicted,
+    /// Bytes to read in the ordinary way, since the socket has no parser: a reset may take it from the map.
+    Unframed,
 }
 
 pub struct Framer {
@@ -117,7 +118,7 @@ impl Framer {
     }
 
     /// Lets a socket be read in the ordinary way, after what is in its mailbox. The parser must have stepped aside,
-    /// or the socket be [`Remainder::Evicted`].
+    /// or the socket be [`Remainder::Unframed`].
     pub fn leave(&mut self, tenancy: &Tenancy, socket: BorrowedFd<'_>) {
         await_run(socket);
         // Stepping aside leaves an error.
@@ -138,7 +139,7 @@ impl Framer {
     /// The kernel may parse later, on a thread of its own, so the end of the stream can be seen before its bytes.
     pub fn remainder(socket: BorrowedFd<'_>) -> Remainder {
         match rustix::net::recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
-            Ok((1.., _)) => Remainder::Evicted,
+            Ok((1.., _)) => Remainder::Unframed,
             Err(Errno::AGAIN | Errno::INTR) => Remainder::Unparsed,
             _ => Remainder::Nothing,
         }

@@ -164,6 +164,10 @@ impl Mailbox {
         [Aside::NoRoom, Aside::Refused, Aside::Unreadable].into_iter().find(|&known| known as u64 == reason)
     }
 
+    pub fn has_messages(&self) -> bool {
+        self.passed.load() != self.dealt.load()
+    }
+
     /// The whole messages that the daemon has not dealt with, copied into `buffer`, which is as long as `bytes`.
     pub fn messages<'a>(&self, buffer: &'a mut [u8]) -> &'a [u8] {
         self.copy(self.passed.load(), buffer)

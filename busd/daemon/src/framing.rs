@@ -48,18 +48,19 @@ impl Framing {
         let Connection { framed: Some(framed), socket, inbox, .. } = connection else { return Ok(None) };
         self.reads += 1;
         let Some(tenancy) = &framed.tenancy else { return Ok(None) };
-        // This comes first, so that the mailbox has all there is if nothing remains.
-        let remainder = closing.then(|| Framer::remainder(socket.as_fd()));
         let mailbox = self.kernel.mailbox(tenancy);
+        // This comes first, so that the mailbox has all there is if nothing remains. Without a message, it may be the
+        // socket that has news.
+        let remainder = (closing || !mailbox.has_messages()).then(|| Framer::remainder(socket.as_fd()));
         let aside = mailbox.aside();
-        if aside.is_none() && remainder != Some(Remainder::Evicted) {
+        if aside.is_none() && remainder != Some(Remainder::Unframed) {
             let messages = mailbox.messages(scratch);
             framed.taken = messages.len();
             inbox.append(messages);
             return Ok(Some(match remainder {
-                None => Rest::Nothing,
                 Some(Remainder::Nothing) => Rest::End,
-                Some(_) => Rest::Unparsed,
+                _ if closing => Rest::Unparsed,
+                _ => Rest::Nothing,
             }));
         }
 
