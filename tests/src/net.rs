@@ -96,7 +96,8 @@ impl Net {
             )
         };
         let server = format!("/proc/{}/fd/{}", std::process::id(), self.server.0.as_raw_fd());
-        self.client.ip(&format!("link add {name} type veth peer name {name} netns {server}\n{}", configure(2)));
+        self.client
+            .ip(&format!("link add {name} type veth peer name {name} netns {server}\n{}", configure(2)));
         self.server.ip(&configure(1));
     }
 

@@ -102,10 +102,12 @@ fn guests(args: &Args) -> Result<Vec<Guest>> {
 
 /// The tests whose results depend on the kernel: a package's directory, and filters on their names.
 const KERNEL_TESTS: &[(&str, &[&str])] =
-    &[("loader", &[""]), ("busd/preload", &[""]), ("tests", &["inline::", "mixed::"])];
+    &[("loader", &[""]), ("busd/preload", &[""]), ("tests", &["inline::", "mixed::", "::ingress_"])];
 
 fn write_tests(job: &mut String) -> Result<()> {
     writeln!(job, "export {REQUIRE_TOOLS}=1 {BIN_DIR}={}", quote_path(&Binaries::get()?.dir)?)?;
+    // Nothing else in the guest makes the device whose first use would load it.
+    writeln!(job, "modprobe tun || exit")?;
     writeln!(job, "status=0")?;
     let executables = test::build()?;
     for &(package, filters) in KERNEL_TESTS {

@@ -1,4 +1,4 @@
-//! Becoming the configured user and giving up every capability, for good.
+//! Becoming the configured user and giving up capabilities, for good.
 //!
 //! Capabilities belong to a thread, so this comes before any other starts. All look-ups come before it.
 
@@ -81,6 +81,11 @@ impl FromStr for Ids {
 /// A process that began as root also gets no_new_privs, which its later children inherit. Any other user's bus may
 /// still need dbus-daemon's setuid helper, and its services may need sudo.
 pub fn drop_all(user: Option<&Ids>) -> Result<()> {
+    drop_all_but(CapabilitySet::empty(), user)
+}
+
+/// What is `kept` passes to no program that the process executes.
+pub fn drop_all_but(kept: CapabilitySet, user: Option<&Ids>) -> Result<()> {
     let held = thread::capabilities(None).context("cannot read this process's capabilities")?;
     let ids = unistd::getresuid()?;
     let was_root = [ids.real, ids.effective, ids.saved].into_iter().any(Uid::is_root);
@@ -89,6 +94,9 @@ pub fn drop_all(user: Option<&Ids>) -> Result<()> {
         let _ = each_capability().try_for_each(thread::remove_capability_from_bounding_set);
     }
     if let Some(user) = user {
+        if !kept.is_empty() {
+            thread::set_keep_capabilities(true).context("cannot keep capabilities over a change of user")?;
+        }
         user.assume().with_context(|| {
             format!("cannot become uid {}, as <user> asks; start the bus as root or as that user", user.uid)
         })?;
@@ -101,13 +109,13 @@ pub fn drop_all(user: Option<&Ids>) -> Result<()> {
     if !(held.permitted | held.inheritable).is_empty() {
         thread::set_capabilities(
             None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
+            CapabilitySets { effective: kept, permitted: kept, inheritable: none },
         )
         .context("cannot drop this process's capabilities")?;
     }
     let left = thread::capabilities(None)?;
     ensure!(
-        left.effective | left.permitted | left.inheritable == none,
+        left.effective | left.permitted | left.inheritable == kept,
         "capabilities remain after dropping them"
     );
     Ok(())

@@ -155,6 +155,10 @@ fn serve(
             (Err(format!("{cause:#}")), None)
         }
     };
+    #[cfg(feature = "shaper")]
+    let network = crate::network::start(&own, &plain, ids.as_ref(), options.sinks(config.syslog));
+    #[cfg(not(feature = "shaper"))]
+    crate::network::decline(&own);
     privileges::drop_all(ids.as_ref())?;
 
     let (settings, core) = settings::derive(&config, options.systemd_activation)?;
@@ -168,7 +172,7 @@ fn serve(
         entrances: &entrances,
         helper,
         #[cfg(feature = "shaper")]
-        shaper: None,
+        shaper: network.as_ref().map(busway_shaper::Helper::handle),
         source,
         starter,
     };

@@ -2,6 +2,7 @@
 
 use crate::protocol::{self, Request};
 use crate::{Flow, Plan, Programs, Report, StreamId};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
@@ -57,6 +58,22 @@ impl Helper {
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Starts a thread that logs it if the helper is killed, since no request may ever find out.
+    pub fn watch(&self) -> io::Result<()> {
+        let pid = Pid::from_child(&self.child);
+        let wait = move || waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let watch = move || {
+            if let Ok(Some(status)) = rustix::io::retry_on_intr(wait)
+                && status.exit_status() != Some(0)
+            {
+                tracing::error!(
+                    "the network helper has died: nothing is shaped or guarded until the bus restarts"
+                );
+            }
+        };
+        std::thread::Builder::new().name("network-watch".into()).spawn(watch).map(drop)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the administrator asked for. The network helper is told once, before the bus reads any client, and no
 //! later request can widen it.
 
+use busway_shared::traffic::maps::{MAX_INTERFACES, MAX_PREFIXES};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -72,9 +73,6 @@ impl Plan {
         names
     }
 }
-
-const MAX_INTERFACES: usize = 32;
-const MAX_PREFIXES: usize = 4096;
 
 /// The kernel's rule.
 fn is_interface_name(name: &str) -> bool {

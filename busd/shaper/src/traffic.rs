@@ -1,16 +1,17 @@
 //! What the network helper is told and what it reports. Rates are in bytes a second, and all bytes include the
 //! packets' headers.
 
+use busway_shared::traffic::maps;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 /// The most streams, of all clients together.
-pub const MAX_STREAMS: usize = 256;
+pub const MAX_STREAMS: usize = maps::MAX_STREAMS;
 
 /// The most flows of one stream.
-pub const MAX_FLOWS: usize = 64;
+pub const MAX_FLOWS: usize = maps::MAX_FLOWS_OF_A_STREAM;
 
 /// No limit is set lower than this.
 pub const MIN_RATE: u64 = 5_000;
@@ -56,9 +57,9 @@ pub struct Interface {
     pub name: String,
     pub is_shaped: bool,
     pub is_guarded: bool,
-    /// Where its packets are counted and guarded. None while it is absent, or has a `problem`.
+    /// Where its packets are counted and guarded. None while it is absent, or cannot have either.
     pub hook: Option<Hook>,
-    /// Why it is left alone although it exists.
+    /// Why it is not shaped, or not even guarded, although it exists.
     pub problem: Option<String>,
     /// The name of its ifb device.
     pub ifb: Option<String>,

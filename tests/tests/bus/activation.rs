@@ -10,7 +10,6 @@ use busway_tests::*;
 
 use crate::descriptors::{await_no_writer, contents, file_with};
 use crate::policy::{default_policy, enforce};
-use crate::privileges::status_of;
 
 pub const NAME: &str = "com.example.Lazy";
 

@@ -6,7 +6,6 @@ use busway_tests::*;
 use rustix::thread::CapabilitySet;
 
 use crate::descriptors::{contents, file_with};
-use crate::privileges::without;
 
 pub fn register(suite: &mut Suite) {
     add!(suite, Target::BUSD, [readers_that_stop_hurt_neither_their_sender_nor_a_bystander]);

@@ -9,7 +9,6 @@ use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
 use crate::activation::{NAME, await_exit, await_file, fail_with_descriptor, start_service, with_services};
-use crate::privileges::{children_of, status_of, without};
 use crate::startup::{assert_serves, refusal};
 
 pub fn register(suite: &mut Suite) {

@@ -5,10 +5,9 @@ use std::process::Command;
 
 use busway_tests::*;
 use rustix::process::{Signal, Uid};
-use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_privs, set_thread_res_uid};
+use rustix::thread::{CapabilitySet, set_thread_res_uid};
 
 use crate::busdctl::json_status;
-use crate::resources::descriptors_of;
 
 pub fn register(suite: &mut Suite) {
     add!(
@@ -38,19 +37,6 @@ const LOADING: CapabilitySet = CapabilitySet::BPF
     .union(CapabilitySet::NET_ADMIN)
     .union(CapabilitySet::SYS_ADMIN);
 
-/// Runs `work` on a thread whose children cannot have these capabilities, even as root.
-pub fn without<T: Send>(dropped: CapabilitySet, work: impl FnOnce() -> T + Send) -> T {
-    on_a_thread(|| {
-        let mut sets = capabilities(None).unwrap();
-        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
-            set.remove(dropped);
-        }
-        set_capabilities(None, sets).unwrap();
-        set_no_new_privs(true).unwrap();
-        work()
-    })
-}
-
 fn busd(setup: &Setup, flags: &[&str]) -> Command {
     let mut command = Command::new(binary("busd"));
     command.args(setup.arguments()).args(flags);
@@ -61,26 +47,6 @@ fn start_without(dropped: CapabilitySet, flags: &[&str]) -> Bus {
     let setup = Setup::new(Target::Daemon);
     let mut command = busd(&setup, flags);
     without(dropped, || Bus::spawn(setup, &mut command))
-}
-
-pub fn children_of(pid: u32) -> Vec<u32> {
-    let pids =
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&child| status_of(child).contains(&format!("\nPPid:\t{pid}\n"))).collect()
-}
-
-/// Empty once the process is gone.
-pub fn status_of(pid: u32) -> String {
-    fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default()
-}
-
-fn bpf_descriptors(pid: u32) -> Vec<String> {
-    let descriptors = descriptors_of(pid);
-    assert!(!descriptors.is_empty(), "cannot see the bus's descriptors");
-    descriptors
-        .iter()
-        .filter_map(|target| Some(target.to_str()?.strip_prefix("anon_inode:bpf")?.into()))
-        .collect()
 }
 
 fn without_privileges_auto_serves_and_says_why_once(_: Target) {

@@ -1,9 +1,6 @@
 //! Slow readers hurt only themselves, and what a client used is given back.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::PathBuf;
 
 use busway_tests::*;
 use rustix::process::Signal;
@@ -28,17 +25,6 @@ pub fn register(suite: &mut Suite) {
         Target::INLINE,
         [the_kernel_queues_no_more_than_a_window, lanes_are_given_back_when_clients_leave]
     );
-}
-
-/// What each of a process's descriptors refers to.
-pub fn descriptors_of(pid: u32) -> Vec<PathBuf> {
-    match fs::read_dir(format!("/proc/{pid}/fd")) {
-        Ok(entries) => entries.flatten().filter_map(|entry| fs::read_link(entry.path()).ok()).collect(),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            skip("may not list the bus's descriptors")
-        }
-        Err(error) => panic!("cannot list the descriptors of process {pid}: {error}"),
-    }
 }
 
 fn flood(sender: &mut Client, signal: &Message, count: usize) -> Vec<u32> {
