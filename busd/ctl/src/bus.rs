@@ -4,8 +4,14 @@ use std::env;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use zbus::connection::Builder;
-use zbus::{Address, Connection, Message};
+use zbus::{Address, Connection, DynamicType, Message, Type, fdo};
+
+/// The bus's own name, which is also that of its main interface.
+pub const DRIVER: &str = "org.freedesktop.DBus";
+pub const DRIVER_PATH: &str = "/org/freedesktop/DBus";
 
 pub const SESSION_VARIABLE: &str = "DBUS_SESSION_BUS_ADDRESS";
 const SYSTEM_VARIABLE: &str = "DBUS_SYSTEM_BUS_ADDRESS";
@@ -42,6 +48,11 @@ impl Bus {
         runtime
             .context("cannot start the event loop")?
             .block_on(async { work(&connect(&addresses).await?).await })
+    }
+
+    /// One more connection, from within [`Self::with_connection`].
+    pub async fn connect(&self) -> Result<Connection> {
+        connect(&self.addresses(|name| env::var(name).ok())?).await
     }
 
     /// The chosen bus's addresses, separated by semicolons.
@@ -81,9 +92,52 @@ async fn connect(addresses: &str) -> Result<Connection> {
 
 /// Calls a method of the bus itself, without arguments.
 pub async fn call_driver(connection: &Connection, interface: &str, method: &str) -> zbus::Result<Message> {
+    connection.call_method(Some(DRIVER), DRIVER_PATH, Some(interface), method, &()).await
+}
+
+/// Calls a method of the bus itself, and reads its reply.
+pub async fn ask_driver<T: DeserializeOwned + Type>(
+    connection: &Connection,
+    interface: &str,
+    method: &str,
+    arguments: &(impl Serialize + DynamicType),
+) -> zbus::Result<T> {
     connection
-        .call_method(Some("org.freedesktop.DBus"), "/org/freedesktop/DBus", Some(interface), method, &())
-        .await
+        .call_method(Some(DRIVER), DRIVER_PATH, Some(interface), method, arguments)
+        .await?
+        .body()
+        .deserialize()
+}
+
+/// As [`ask_driver`], for an interface of Busway's own: `None` if the bus does not have it.
+pub async fn ask_busway<T: DeserializeOwned + Type>(
+    connection: &Connection,
+    interface: &str,
+    method: &str,
+    arguments: &(impl Serialize + DynamicType),
+) -> zbus::Result<Option<T>> {
+    let error = match ask_driver(connection, interface, method, arguments).await {
+        Ok(reply) => return Ok(Some(reply)),
+        Err(error) => error,
+    };
+    match standard(&error) {
+        Some(fdo::Error::UnknownInterface(_) | fdo::Error::UnknownMethod(_)) => Ok(None),
+        // The stock policy of a system bus denies calls to interfaces that it has not heard of.
+        Some(fdo::Error::AccessDenied(_)) => {
+            let reply = call_driver(connection, "org.freedesktop.DBus.Introspectable", "Introspect").await?;
+            if reply.body().deserialize::<&str>()?.contains(interface) { Err(error) } else { Ok(None) }
+        }
+        _ => Err(error),
+    }
+}
+
+/// The error, if it is one that the specification names.
+pub fn standard(error: &zbus::Error) -> Option<&fdo::Error> {
+    if let zbus::Error::FDO(error) = error { Some(error) } else { None }
+}
+
+pub fn is_denial(error: &zbus::Error) -> bool {
+    matches!(standard(error), Some(fdo::Error::AccessDenied(_)))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod bus;
 mod commands;
 mod library;
 mod output;
+mod survey;
 mod units;
 
 use std::process::ExitCode;

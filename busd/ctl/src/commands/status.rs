@@ -1,27 +1,38 @@
-//! `busdctl status`: whether the bus is accelerated, and what each lane carried.
+//! `busdctl status`: whether the bus is accelerated, and what each lane carried; or all about one peer.
 //!
 //! A count that the bus does not keep is absent or null, never zero.
+
+mod peer;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
-use zbus::{Connection, DeserializeDict, Type, fdo};
+use zbus::{DeserializeDict, Type};
 
-use crate::bus::{Bus, call_driver};
-use crate::output;
+use crate::bus::{Bus, DRIVER, ask_busway};
+use crate::{output, survey};
 
 const INTERFACE: &str = "org.busway.Bus1";
 
 #[derive(clap::Args)]
-pub struct Status {}
+pub struct Status {
+    /// Show this peer instead: a unique or a well-known name
+    #[arg(value_parser = survey::peer_name)]
+    peer: Option<String>,
+}
 
 impl Status {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
-        let report = bus.with_connection(async |connection| {
-            ask(connection).await.map_err(|error| anyhow!("cannot get the bus's status: {error}"))
+        if let Some(name) = self.peer.filter(|name| name != DRIVER) {
+            return peer::show(bus, &name).map(|()| ExitCode::SUCCESS);
+        }
+        let reply = bus.with_connection(async |connection| {
+            let reply = ask_busway::<Reply>(connection, INTERFACE, "GetStatus", &()).await;
+            reply.map_err(|error| anyhow!("cannot get the bus's status: {error}"))
         })?;
+        let report = reply.map_or_else(Report::of_another_bus, Report::from);
         output::show(&report, || report.text())?;
         Ok(ExitCode::SUCCESS)
     }
@@ -39,6 +50,8 @@ struct Reply {
     declines: BTreeMap<String, u64>,
     peers: u32,
     inline_peers: u32,
+    feeds: Option<BTreeMap<String, u64>>,
+    framer: Option<BTreeMap<String, u64>>,
 }
 
 /// What the command prints, in the shape of its JSON.
@@ -49,6 +62,10 @@ struct Report {
     messages: Messages,
     declines: Option<BTreeMap<String, u64>>,
     peers: Peers,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    feeds: Option<BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    framer: Option<BTreeMap<String, u64>>,
 }
 
 #[derive(Default, Serialize)]
@@ -65,27 +82,6 @@ struct Peers {
     inline: Option<u32>,
 }
 
-async fn ask(connection: &Connection) -> zbus::Result<Report> {
-    match call_driver(connection, INTERFACE, "GetStatus").await {
-        Ok(reply) => Ok(reply.body().deserialize::<Reply>()?.into()),
-        Err(error) if means_another_bus(connection, &error).await? => Ok(Report::of_another_bus()),
-        Err(error) => Err(error),
-    }
-}
-
-async fn means_another_bus(connection: &Connection, error: &zbus::Error) -> zbus::Result<bool> {
-    let zbus::Error::FDO(error) = error else { return Ok(false) };
-    match **error {
-        fdo::Error::UnknownInterface(_) | fdo::Error::UnknownMethod(_) => Ok(true),
-        // The stock policy of a system bus denies calls to interfaces that it has not heard of.
-        fdo::Error::AccessDenied(_) => {
-            let reply = call_driver(connection, "org.freedesktop.DBus.Introspectable", "Introspect").await?;
-            Ok(!reply.body().deserialize::<&str>()?.contains(INTERFACE))
-        }
-        _ => Ok(false),
-    }
-}
-
 impl From<Reply> for Report {
     fn from(reply: Reply) -> Self {
         Self {
@@ -98,6 +94,8 @@ impl From<Reply> for Report {
             },
             declines: Some(reply.declines),
             peers: Peers { total: Some(reply.peers), inline: Some(reply.inline_peers) },
+            feeds: reply.feeds,
+            framer: reply.framer,
         }
     }
 }
@@ -121,8 +119,12 @@ impl Report {
         .into_iter()
         .filter_map(|(label, count)| Some((label.to_owned(), count?)))
         .collect();
-        let declines = self.declines.iter().flatten().filter(|&(_, &count)| count != 0);
-        counts.extend(declines.map(|(reason, &count)| (format!("Declined ({reason})"), count)));
+        for (label, totals) in
+            [("Declined", &self.declines), ("Feeds", &self.feeds), ("Framer", &self.framer)]
+        {
+            let happened = totals.iter().flatten().filter(|&(_, &count)| count != 0);
+            counts.extend(happened.map(|(what, &count)| (format!("{label} ({what})"), count)));
+        }
         let width = counts.iter().map(|(_, count)| count.to_string().len()).max().unwrap_or(0);
         rows.extend(counts.into_iter().map(|(label, count)| (label, format!("{count:width$}"))));
         output::fields(&rows)
@@ -146,6 +148,8 @@ mod tests {
             ("Declines", HashMap::from([("turn", 8_u64), ("busy", 0)]).into()),
             ("Peers", 3_u32.into()),
             ("InlinePeers", 2_u32.into()),
+            ("Feeds", HashMap::from([("open", 1_u64), ("lost", 0)]).into()),
+            ("Framer", HashMap::from([("dropped", 4_u64)]).into()),
             ("FromALaterBus", "ignored".into()),
         ]);
         status.remove(key);
@@ -163,6 +167,8 @@ Relayed messages:     9
 Peers:                3
 Inline peers:         2
 Declined (turn):      8
+Feeds (open):         1
+Framer (dropped):     4
 ";
         assert_eq!(reply_without("Cause").unwrap().text(), expected);
     }
@@ -171,7 +177,8 @@ Declined (turn):      8
     fn the_json_lists_every_decline() {
         let expected = concat!(
             r#"{"accelerated":true,"cause":null,"messages":{"kernel":12345,"daemon":67,"relayed":9},"#,
-            r#""declines":{"busy":0,"turn":8},"peers":{"total":3,"inline":2}}"#,
+            r#""declines":{"busy":0,"turn":8},"peers":{"total":3,"inline":2},"#,
+            r#""feeds":{"lost":0,"open":1},"framer":{"dropped":4}}"#,
             "\n"
         );
         assert_eq!(output::json(&reply_without("Cause").unwrap()).unwrap(), expected);
