@@ -59,6 +59,26 @@ impl Condition<'_> {
     }
 }
 
+impl<'a> Condition<'a> {
+    /// The first condition of an encoded rule, and what follows it.
+    pub fn decode(rule: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (&[test, subject, _, _, len @ ..], rest) = rule.split_first_chunk::<8>()?;
+        let len = u32::from_le_bytes(len) as usize;
+        let text = str::from_utf8(rest.get(..len)?).ok()?;
+        let condition = match (test, subject) {
+            (test::FIELD_IS, field::INTERFACE) => Self::Interface(text),
+            (test::FIELD_IS, field::MEMBER) => Self::Member(text),
+            (test::FIELD_IS, _) => Self::Path(text),
+            (test::FIELD_UNDER, _) => Self::PathNamespace(if text.is_empty() { "/" } else { text }),
+            (test::STRING_IS, _) => Self::Argument(subject, text),
+            (test::PATH_ABOVE | test::PATH_AROUND, _) => Self::ArgumentPath(subject, text),
+            (test::STRING_UNDER, _) => Self::Namespace(text),
+            _ => return None,
+        };
+        Some((condition, rest.get(len.next_multiple_of(8)..)?))
+    }
+}
+
 /// Compares a message's text with other text. All zeros is a valid state.
 #[derive(Clone, Debug, Default)]
 #[repr(C)]

@@ -28,7 +28,7 @@ pub fn children(bus: &Bus) -> Vec<u32> {
 }
 
 /// The maps that a bus's helper holds open.
-fn maps_of(bus: &Bus) -> Vec<MapData> {
+pub fn maps_of(bus: &Bus) -> Vec<MapData> {
     let mut maps = Vec::new();
     for child in children(bus) {
         let read = |entry: std::io::Result<fs::DirEntry>| match fs::read_to_string(entry?.path()) {

@@ -14,7 +14,6 @@ use busway_tests::*;
 use rustix::net::{RecvFlags, recv};
 
 use crate::cells::{Cells, children};
-use crate::resources::descriptors_of;
 
 pub fn register(suite: &mut Suite) {
     add!(
@@ -297,6 +296,7 @@ fn past_the_deadline_only_whole_messages_flow_and_the_sender_loses_the_lane(targ
         assert_eq!(serials(&scene.recipient.received_from(&mut scene.sender)), [0; 0]);
         bus.status();
         assert!(!scene.offer(), "the sender has the lane again");
+        assert_eq!(crate::inspection::lane_reason(&bus, &scene.sender.name()), "lost");
         let mut other = bus.client();
         bus.expect_carried(2, || other.round_trip(&mut scene.recipient));
         drop(other);

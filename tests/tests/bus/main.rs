@@ -20,6 +20,7 @@ mod feeds;
 mod flags;
 mod flights;
 mod framer;
+mod inspection;
 mod invalid;
 mod lane;
 mod launcher;
@@ -96,6 +97,7 @@ fn main() -> ExitCode {
         limits::register,
         descriptor_budget::register,
         monitors::register,
+        inspection::register,
         activation::register,
     ] {
         register(&mut suite);

@@ -191,7 +191,7 @@ fn nothing_denied_arrives_after_releasing_a_name(bus: &Bus) {
 }
 
 /// The installed policies, without the elements that would touch this machine's own bus and services.
-fn installed_policies() -> String {
+pub fn installed_policies() -> String {
     let Ok(text) = fs::read_to_string("/usr/share/dbus-1/system.conf") else {
         skip("there is no /usr/share/dbus-1/system.conf")
     };

@@ -10,49 +10,40 @@ use super::{Rule, kind_name};
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut pairs, mut arguments) = (Vec::new(), Vec::new());
-        pairs.extend(self.kind.map(|kind| ("type".to_owned(), kind_name(kind))));
-        let mut encoded = &*self.conditions;
-        while let Some((condition, rest)) = decode(encoded) {
+        let mut separator = "";
+        let mut pair = |key: &str, value: &str| {
+            f.write_str(std::mem::replace(&mut separator, ","))?;
+            if value.contains('\'') {
+                return write!(f, "{key}='{}'", value.replace('\'', r"'\''"));
+            }
+            write!(f, "{key}='{value}'")
+        };
+        if let Some(kind) = self.kind {
+            pair("type", kind_name(kind))?;
+        }
+        // The arguments are encoded last, and written after the keys that are not encoded.
+        let (mut encoded, mut arguments) = (&*self.conditions, Vec::new());
+        while let Some((condition, rest)) = Condition::decode(encoded) {
             encoded = rest;
             match condition {
-                Condition::Interface(text) => pairs.push(("interface".into(), text)),
-                Condition::Member(text) => pairs.push(("member".into(), text)),
-                Condition::Path(text) => pairs.push(("path".into(), text)),
-                Condition::PathNamespace(text) => pairs.push(("path_namespace".into(), text)),
+                Condition::Interface(text) => pair("interface", text)?,
+                Condition::Member(text) => pair("member", text)?,
+                Condition::Path(text) => pair("path", text)?,
+                Condition::PathNamespace(text) => pair("path_namespace", text)?,
                 Condition::Argument(number, text) => arguments.push((format!("arg{number}"), text)),
                 Condition::ArgumentPath(number, text) => arguments.push((format!("arg{number}path"), text)),
                 Condition::Namespace(text) => arguments.push(("arg0namespace".into(), text)),
             }
         }
-        pairs.extend(self.sender.as_deref().map(|name| ("sender".into(), name)));
-        pairs.extend(self.destination.as_deref().map(|name| ("destination".into(), name)));
-        pairs.extend(self.eavesdrop.then(|| ("eavesdrop".into(), "true")));
-        for (position, (key, value)) in pairs.into_iter().chain(arguments).enumerate() {
-            let comma = if position > 0 { "," } else { "" };
-            write!(f, "{comma}{key}='{}'", value.replace('\'', r"'\''"))?;
+        let eavesdrop = self.eavesdrop.then_some("true");
+        let rest = [
+            ("sender", self.sender.as_deref()),
+            ("destination", self.destination.as_deref()),
+            ("eavesdrop", eavesdrop),
+        ];
+        for (key, value) in rest {
+            value.map_or(Ok(()), |value| pair(key, value))?;
         }
-        Ok(())
+        arguments.iter().try_for_each(|(key, value)| pair(key, value))
     }
-}
-
-/// Finds the condition whose encoding comes first, and gives what follows it.
-fn decode(encoded: &[u8]) -> Option<(Condition<'_>, &[u8])> {
-    let (&[_, subject, _, _, len @ ..], rest) = encoded.split_first_chunk::<8>()?;
-    let text = str::from_utf8(rest.get(..u32::from_le_bytes(len) as usize)?).ok()?;
-    let candidates = [
-        Condition::Interface(text),
-        Condition::Member(text),
-        Condition::Path(text),
-        Condition::PathNamespace("/"),
-        Condition::PathNamespace(text),
-        Condition::Argument(subject, text),
-        Condition::ArgumentPath(subject, text),
-        Condition::Namespace(text),
-    ];
-    candidates.into_iter().find_map(|candidate| {
-        let mut bytes = Vec::new();
-        candidate.encode(&mut bytes);
-        Some((candidate, encoded.strip_prefix(bytes.as_slice())?))
-    })
 }

@@ -15,6 +15,8 @@ pub enum Arg {
     Zeroes(usize),
     Strings(Vec<&'static str>),
     Pairs(Vec<(String, String)>),
+    /// An `a{sv}` of strings.
+    Texts(Vec<(&'static str, &'static str)>),
     Variant(Box<Arg>),
 }
 
@@ -32,6 +34,7 @@ impl Arg {
             Self::Zeroes(_) => "ay",
             Self::Strings(_) => "as",
             Self::Pairs(_) => "a{ss}",
+            Self::Texts(_) => "a{sv}",
             Self::Variant(_) => "v",
         }
     }
@@ -84,6 +87,10 @@ impl Encoder {
             Arg::Pairs(pairs) => self.array(8, pairs, |encoder, (key, value)| {
                 encoder.value(&s(key));
                 encoder.value(&s(value));
+            }),
+            Arg::Texts(pairs) => self.array(8, pairs, |encoder, (key, value)| {
+                encoder.value(&s(key));
+                encoder.value(&Arg::Variant(s(value).into()));
             }),
             Arg::Variant(inner) => {
                 self.value(&Arg::G(inner.signature().into()));
@@ -217,11 +224,11 @@ impl Received {
     }
 }
 
-/// Splits a signature without structs into whole types.
+/// Splits a signature into whole types.
 fn types(signature: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     signature.split_inclusive(move |code| {
-        depth += i32::from(code == '{') - i32::from(code == '}');
+        depth += i32::from("{(".contains(code)) - i32::from("})".contains(code));
         depth == 0 && code != 'a'
     })
 }
@@ -260,9 +267,15 @@ impl Decoder<'_> {
                 self.take(8, 0);
                 format!("{}={}", self.value(&inner[..1]), self.value(&inner[1..inner.len() - 1]))
             }
+            ("(", inner) => {
+                self.take(8, 0);
+                let fields: Vec<_> =
+                    types(&inner[..inner.len() - 1]).map(|field| self.value(field)).collect();
+                format!("<{}>", fields.join(";"))
+            }
             ("a", element) => {
                 let len = self.number();
-                self.take(if element.starts_with('{') { 8 } else { 1 }, 0);
+                self.take(if element.starts_with(['{', '(']) { 8 } else { 1 }, 0);
                 let (end, mut elements) = (self.at + len, Vec::new());
                 while self.at < end {
                     elements.push(self.value(element));

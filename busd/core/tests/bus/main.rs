@@ -6,6 +6,7 @@ mod codec;
 mod decisions;
 mod driver;
 mod fake;
+mod inspect;
 mod monitors;
 mod names;
 mod onlooker;

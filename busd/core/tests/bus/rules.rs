@@ -157,8 +157,8 @@ fn among_5000_peers_with_100_000_rules_a_departure_changes_only_its_own() {
     assert_eq!(world.host.shapes.len(), 2);
     assert_eq!(world.ask(peers[7], signal().at("/p7/r3")), ["C()"]);
 
-    // Its unique name, its 20 rules, and the one rule that moves into the gap in the shared bucket.
+    // Its unique name, its 20 rules' places and numbers, and the one rule that moves into the gap in the shared bucket.
     world.host.changes = 0;
     world.leave(peers[7]);
-    assert_eq!(world.host.changes, 22);
+    assert_eq!(world.host.changes, 42);
 }
