@@ -198,7 +198,7 @@ impl Message {
     }
 
     /// The length of the message that `bytes` begin with, once they hold its fixed header.
-    pub(crate) fn length(bytes: &[u8]) -> Option<usize> {
+    pub fn length(bytes: &[u8]) -> Option<usize> {
         let fixed = bytes.get(..16)?;
         assert!(matches!(fixed, [b'l' | b'B', _, _, 1, ..]), "the bus delivered {fixed:x?} as a header");
         let number = |at| Reader { bytes, at, big_endian: fixed[0] == b'B' }.u32() as usize;
@@ -206,7 +206,7 @@ impl Message {
     }
 
     /// Reads exactly one message, without its descriptors.
-    pub(crate) fn decode(bytes: &[u8]) -> Self {
+    pub fn decode(bytes: &[u8]) -> Self {
         let big_endian = bytes[0] == b'B';
         let mut reader = Reader { bytes, at: 8, big_endian };
         let mut message = Self::new(bytes[1]).flags(bytes[2]).big_endian(big_endian).serial(reader.u32());
