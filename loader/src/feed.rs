@@ -44,7 +44,7 @@ pub struct FeedFilter {
 
 impl FeedFilter {
     /// Loads the filter, and proves that it reads this kernel's sockets rightly. The handles make a [`Publisher`].
-    pub fn load(network: &Network) -> Result<(Self, Handles), Cause> {
+    pub fn load(network: &Network) -> Result<(Self, Handles), Box<dyn Error>> {
         let [packet_socket, socket_unread, socket_buffer] =
             offsets::of([("sk_buff", "sk"), ("sock", "sk_backlog.rmem_alloc"), ("sock", "sk_rcvbuf")])?;
         let ebpf = EbpfLoader::new()
@@ -54,14 +54,22 @@ impl FeedFilter {
             .map_err(|error| Cause::from_load(&error))?;
         let mut filter = Self { ebpf, latest_port: 0 };
         let handles = filter.handles().map_err(|error| Cause::from_load(&*error))?;
-        filter.self_test(&handles, network).map_err(|error| Cause::SelfTest(error.to_string()))?;
+        filter
+            .self_test(&handles, network)
+            .map_err(|error| format!("the filter failed its self-test: {error}"))?;
         Ok((filter, handles))
     }
 
     /// Makes a socket that takes nothing until [`Publisher::install`]. It needs no capability.
     pub fn socket(&mut self, _: &Network) -> io::Result<OwnedFd> {
         let socket = netlink_socket()?;
-        self.program().and_then(|program| program.attach(&socket).map_err(io::Error::other))?;
+        self.program()?.attach(&socket).map_err(|error| {
+            let cause =
+                std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).last().unwrap_or(&error);
+            io::Error::other(format!(
+                "cannot attach the filter, which must fit in net.core.optmem_max: {cause}"
+            ))
+        })?;
         sys::lock_filter(socket.as_fd())?;
         // The kernel doubles it, after cutting it to net.core.rmem_max.
         sockopt::set_socket_recv_buffer_size(&socket, WINDOW)?;

@@ -4,7 +4,7 @@ use crate::rig::{SEED, sample_count, skip};
 use crate::samples::generate::pick;
 use crate::samples::message::{Message, Value};
 use crate::samples::rules;
-use busway_loader::{Cause, Datagram, FeedFilter, Network, Publisher, Receipt};
+use busway_loader::{Datagram, FeedFilter, Network, Publisher, Receipt};
 use busway_shared::feed::{Header, MAX_DATAGRAM, MAX_FILTER, Members, Signal, Topics, encode_rule};
 use busway_shared::index::{Bucket, Shape};
 use busway_shared::rule::Condition;
@@ -45,18 +45,11 @@ fn read(socket: &OwnedFd) -> Option<Vec<u8>> {
 
 impl Rig {
     fn new() -> Option<Self> {
-        let load = || {
-            Cause::rule_out()?;
-            let network = Network::enter()?;
-            let (filter, handles) = FeedFilter::load(&network)?;
-            Ok(Self { network, filter, publisher: Publisher::open(handles).unwrap(), sequence: 0 })
-        };
-        let excuse = |cause: Cause| {
-            let is_required = std::env::var_os("BUSWAY_REQUIRE_LANE").is_some_and(|value| value == "1");
-            assert!(!is_required && !matches!(cause, Cause::Refused(_) | Cause::SelfTest(_)), "{cause}");
-            skip(cause);
-        };
-        load().map_err(excuse).ok()
+        // Where the router loads, so must this.
+        crate::rig::Rig::new()?;
+        let network = Network::enter().unwrap();
+        let (filter, handles) = FeedFilter::load(&network).unwrap();
+        Some(Self { network, filter, publisher: Publisher::open(handles).unwrap(), sequence: 0 })
     }
 
     fn feed(&mut self, slot: usize, rules: &[Rule<'_>]) -> OwnedFd {
@@ -162,11 +155,11 @@ fn a_filter_takes_nothing_that_even_a_privileged_subscriber_sends() {
 
 #[test]
 fn sockets_that_clients_keep_are_bounded_and_come_back_when_closed() {
-    let Some(mut rig) = Rig::new() else { return };
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     if limit.current.is_some_and(|limit| limit < 4096) || sample_count(10) < 10 {
         return skip("it takes 2,048 descriptors, and is not light");
     }
+    let Some(mut rig) = Rig::new() else { return };
     let mut kept: Vec<_> = std::iter::from_fn(|| rig.filter.socket(&rig.network).ok()).take(3000).collect();
     assert!((2000..=2048).contains(&kept.len()), "{}", kept.len());
     kept.pop();
