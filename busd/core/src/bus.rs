@@ -14,6 +14,7 @@ use bytes::Bytes;
 use crate::activation::Activation;
 use crate::driver::{self, Statistics};
 use crate::error::{Error, Violation};
+use crate::feed::Feeds;
 use crate::host::Tokens;
 use crate::matches::Matches;
 use crate::message::{Asker, Message};
@@ -42,6 +43,7 @@ pub struct Bus {
     pub(crate) names: Names,
     pub(crate) replies: Replies,
     pub(crate) matches: Matches,
+    pub(crate) feeds: Feeds,
     pub(crate) watchers: Watchers,
     pub(crate) activation: Activation,
     pub(crate) reloads: Reloads,
@@ -64,6 +66,7 @@ impl Bus {
             names: Names::default(),
             replies: Replies::default(),
             matches: Matches::default(),
+            feeds: Feeds::default(),
             watchers: Watchers::default(),
             activation: Activation::default(),
             reloads: Reloads::default(),
@@ -149,6 +152,7 @@ impl Bus {
         let Some(state) = self.peers.get_mut(peer) else { return };
         state.leaving = true;
         self.matches.remove_peer(peer, state.name.as_deref(), host);
+        self.close_feeds(peer, host);
         self.watchers.monitors.remove(&peer);
         self.count_watchers(None, host);
         for name in self.names.claimed_by(peer) {

@@ -90,6 +90,22 @@ pub(crate) enum Error {
     ReplyTooLong,
     #[error("Match rule text is {0} bytes, maximum is {1}")]
     RuleTooLong(usize, usize),
+    #[error("This {0} already has {1} feeds, which is the most: close one, or give one several rules")]
+    TooManyFeeds(&'static str, usize),
+    #[error(
+        "A feed takes at most {0} rules, of {1} bytes together when encoded: spread them over several feeds"
+    )]
+    FeedTooLarge(usize, usize),
+    #[error("The bus has no socket for the feed: {0}")]
+    NoFeedSocket(String),
+    #[error("A feed is a descriptor, which this connection cannot receive: use a unix socket, or AddMatch")]
+    FeedWithoutDescriptors,
+    #[error("This connection has no feed {0}")]
+    NoSuchFeed(u64),
+    #[error(
+        "A feed carries only broadcast signals: take eavesdrop, destination and other types out of \"{0}\""
+    )]
+    NoFeedRule(Quote),
     #[error(
         "The maximum number of pending activations has been reached, activation of {0} failed \
          (max_pending_service_starts={1})"
@@ -199,6 +215,9 @@ impl Error {
             | Self::TooManyPeersOfUser(..)
             | Self::TooManyNames(..)
             | Self::TooManyRules(..)
+            | Self::TooManyFeeds(..)
+            | Self::FeedTooLarge(..)
+            | Self::NoFeedSocket(_)
             | Self::TooManyCalls(_)
             | Self::QueueFull(..)
             | Self::MessageTooLong
@@ -210,6 +229,7 @@ impl Error {
             | Self::RuleTooLong(..) => LIMITS_EXCEEDED,
             Self::WrongSignature { .. }
             | Self::MonitorFlags
+            | Self::NoSuchFeed(_)
             | Self::DriverStatistics
             | Self::RequestInvalid(_)
             | Self::RequestUnique(_)
@@ -228,13 +248,15 @@ impl Error {
             Self::StartTimedOut(..) => "org.freedesktop.DBus.Error.TimedOut",
             Self::NoUser => "org.freedesktop.DBus.Error.Spawn.FileInvalid",
             Self::NotActivatable(_) => "org.freedesktop.DBus.Error.ServiceUnknown",
-            Self::DescriptorsUnsupported => "org.freedesktop.DBus.Error.NotSupported",
+            Self::DescriptorsUnsupported | Self::FeedWithoutDescriptors => {
+                "org.freedesktop.DBus.Error.NotSupported"
+            }
             Self::CalleeLeft | Self::ReplyTimedOut => "org.freedesktop.DBus.Error.NoReply",
             Self::NoProcessId(_) => "org.freedesktop.DBus.Error.UnixProcessIdUnknown",
             Self::NoSecurityContext(_) => "org.freedesktop.DBus.Error.SELinuxSecurityContextUnknown",
             Self::NoAuditData(_) => "org.freedesktop.DBus.Error.AdtAuditDataUnknown",
             Self::NoMachineId => "org.freedesktop.DBus.Error.FileNotFound",
-            Self::MalformedRule(_) => "org.freedesktop.DBus.Error.MatchRuleInvalid",
+            Self::MalformedRule(_) | Self::NoFeedRule(_) => "org.freedesktop.DBus.Error.MatchRuleInvalid",
             Self::NoSuchRule => "org.freedesktop.DBus.Error.MatchRuleNotFound",
             Self::NoSuchProperty(..) => "org.freedesktop.DBus.Error.UnknownProperty",
             Self::ReadOnlyProperty(..) => "org.freedesktop.DBus.Error.PropertyReadOnly",

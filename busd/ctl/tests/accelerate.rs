@@ -156,3 +156,16 @@ fn one_unsuitable_unit_keeps_all_from_changing() {
     }
     assert_eq!(system.drop_ins(""), [""; 0]);
 }
+
+#[test]
+fn the_json_lists_the_files_that_changed() {
+    let system = System::new();
+    let json = |arguments| serde_json::from_str::<serde_json::Value>(&system.accelerate(arguments)).unwrap();
+    let files = serde_json::json!([system.path("etc/systemd/system/plain.service.d/00-busway.conf")]);
+    assert_eq!(json(&["--json", "plain"])["written"], files);
+    assert_eq!(
+        json(&["--json", "plain"]),
+        serde_json::json!({ "written": [], "removed": [], "advice": null })
+    );
+    assert_eq!(json(&["--json", "--undo"])["removed"], files);
+}

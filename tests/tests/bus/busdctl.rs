@@ -1,5 +1,12 @@
-//! `busdctl status` and `busdctl run`.
+//! `busdctl status` and `busdctl run`, and the helpers for the commands that inspect a bus.
 
+mod broker;
+mod explain;
+mod habits;
+mod peers;
+mod rules;
+
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use busway_tests::*;
@@ -8,6 +15,10 @@ use serde_json::json;
 use crate::programs::{dbus_send_arguments, echo, expect_kernel_share, serve, service};
 
 pub fn register(suite: &mut Suite) {
+    for register in [rules::register, explain::register, peers::register, habits::register, broker::register]
+    {
+        register(suite);
+    }
     add!(
         suite,
         Target::BUSD,
@@ -37,15 +48,40 @@ fn busdctl(args: &[&str]) -> Command {
     command
 }
 
-pub fn json_status(bus: &Bus) -> serde_json::Value {
-    let printed = run(&mut busdctl(&["--address", bus.address(), "status", "--json"])).success();
+fn ctl(address: &str, args: &[&str]) -> Command {
+    busdctl(&[&["--address", address], args].concat())
+}
+
+/// The user may have no way to the build directory, so it runs a copy.
+fn ctl_as(user: &User, bus: &Bus, args: &[&str]) -> Command {
+    let copy = bus.dir().join("busdctl");
+    run(Command::new("install").arg(binary("busdctl")).arg(&copy)).success();
+    let mut command = Command::new(copy);
+    command.uid(user.uid).gid(user.gid).args(["--address", bus.address()]).args(args);
+    command
+}
+
+#[track_caller]
+fn text(bus: &Bus, args: &[&str]) -> String {
+    run(&mut ctl(bus.address(), args)).success()
+}
+
+#[track_caller]
+fn json(bus: &Bus, args: &[&str]) -> serde_json::Value {
+    let printed = text(bus, &[&["--json"], args].concat());
     serde_json::from_str(&printed).expect(&printed)
+}
+
+pub fn json_status(bus: &Bus) -> serde_json::Value {
+    json(bus, &["status"])
 }
 
 fn status_in_json_has_the_buss_counters(bus: &Bus) {
     let [mut caller, mut callee] = bus.clients();
     bus.expect_carried(2, || caller.round_trip(&mut callee));
-    let (before, shown, after) = (bus.status(), json_status(bus), bus.status());
+    let (before, mut shown, after) = (bus.status(), json_status(bus), bus.status());
+    assert_eq!(shown["feeds"]["open"], 0);
+    shown.as_object_mut().unwrap().retain(|key, _| key != "feeds" && key != "framer");
     let daemon = shown["messages"]["daemon"].as_u64().unwrap();
     assert!(before.daemon < daemon && daemon < after.daemon, "{shown}");
     let expected = json!({

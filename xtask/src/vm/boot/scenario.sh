@@ -179,6 +179,19 @@ policy_denies_on_the_lane_and_the_journal_names_the_rule() {
     eventually prints system.d/test.conf journalctl --unit=busd --output=verbose
 }
 
+busdctl_shows_units_rules_and_the_denying_line() {
+    busdctl --system --json status test.hardened | jq --exit-status '.unit == "hardened.service" and .lane == "inline"'
+    busdctl --system --json rules org.freedesktop.login1 | jq --exit-status 'any(.rules[]; .kernel == "held")'
+    prints system.d/test.conf:4 busdctl --system explain --as user call test.hardened / test.Echo Forbidden
+    prints sk_msg busdctl --system programs
+    as_user busdctl --system --json rules | jq --exit-status '(.complete | not) and all(.rules[]; .pid != 1)'
+}
+
+busdctl_finds_no_unsafe_rule_in_systemd() {
+    busdctl --system audit
+    as_user busdctl --user audit
+}
+
 init_keeps_its_stored_descriptors_and_regains_the_lane_after_a_reexec() {
     local stored
     stored=$(show systemd-journald NFileDescriptorStore)
@@ -297,6 +310,8 @@ accelerated)
         a_hardened_unit_has_the_lane \
         a_unit_that_is_refused_the_lane_works_without \
         policy_denies_on_the_lane_and_the_journal_names_the_rule \
+        busdctl_shows_units_rules_and_the_denying_line \
+        busdctl_finds_no_unsafe_rule_in_systemd \
         init_keeps_its_stored_descriptors_and_regains_the_lane_after_a_reexec \
         busdctl_accelerates_units_and_keeps_their_own_preload \
         busdctl_accelerates_all_units_but_those_undone \
