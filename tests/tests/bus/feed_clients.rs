@@ -170,10 +170,9 @@ fn busdctl_shows_feeds_and_their_rules(bus: &Bus) {
     let status: serde_json::Value = serde_json::from_str(&show(&["status", "--json"])).unwrap();
     assert_eq!(status["feeds"]["open"], 1);
     has_line(show(&["rules"]), &[&subscriber.name(), "member='Fed'", "feed"]);
-    has_line(
-        show(&["explain", "--sender", &sender.name(), "signal", PATH, INTERFACE, "Fed"]),
-        &[&subscriber.name(), "feed"],
-    );
+    let explanation = show(&["explain", "--sender", &sender.name(), "signal", PATH, INTERFACE, "Fed"]);
+    has_line(explanation.clone(), &[&subscriber.name(), "would receive it"]);
+    has_line(explanation, &["Role:", "feed"]);
     if bus.target().is_accelerated() {
         has_line(show(&["programs"]), &["busway_feed", "socket_filter"]);
         has_line(show(&["programs"]), &["FEED_FILTERS", " 1 "]);

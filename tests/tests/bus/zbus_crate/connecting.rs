@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::net::UnixListener;
 use std::pin::pin;
 use std::process::Command;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 
 use busway_shared::wire::GREETING;
 
@@ -17,6 +17,11 @@ pub fn register(suite: &mut Suite) {
         [the_library_may_be_preloaded_too, the_peers_credentials_are_those_of_an_ordinary_connection]
     );
     suite.full_only(|suite| {
+        add!(
+            suite,
+            Target::BUSD,
+            [busdctl_lists_the_connections_lane, outside_of_tokio_the_result_is_zbuss_own]
+        );
         add!(
             suite,
             Target::BUSES,
@@ -143,4 +148,20 @@ fn a_bad_address_fails_as_it_does_with_zbus(bus: &Bus) {
         let expected = program.run(zbus::connection::Builder::address(address).build()).unwrap_err();
         assert_eq!(program.run(busway::connect(address)).unwrap_err().to_string(), expected.to_string());
     }
+}
+
+fn busdctl_lists_the_connections_lane(bus: &Bus) {
+    let program = Program::new();
+    let connection = program.connect(bus);
+    let list =
+        run(Command::new(binary("busdctl")).args(["--address", bus.address(), "list", "--json"])).success();
+    let list: serde_json::Value = serde_json::from_str(&list).expect(&list);
+    let peer = list["peers"].as_array().unwrap().iter().find(|peer| peer["connection"] == name(&connection));
+    assert_eq!(peer.unwrap()["lane"], if bus.target().is_accelerated() { "inline" } else { "daemon" });
+}
+
+/// This zbus has no other runtime, so that is an error. It must not be a panic.
+fn outside_of_tokio_the_result_is_zbuss_own(bus: &Bus) {
+    let result = pin!(busway::connect(bus.address())).poll(&mut Context::from_waker(Waker::noop()));
+    assert!(matches!(result, Poll::Ready(Err(zbus::Error::Unsupported))), "{result:?}");
 }
