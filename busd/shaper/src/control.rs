@@ -29,6 +29,18 @@ const LIMIT_IN_STEP: f64 = 0.15;
 /// While no stream wants more, the limit rises by this many steps a second more with each second.
 const PROBE_ACCELERATION: f64 = 0.1;
 
+/// The background's queue is emptied this often, by a limit of so many times the link's speed for this long.
+///
+/// What that queue drops has already crossed the link. Senders fill it all the same: most until they lose a packet,
+/// and BBR because it takes a lasting delay for the path's own. Let loose, they see the true delay, and lose their
+/// packets before the bottleneck, where that costs nothing. With BBR it is worth a tenth of the link.
+const VENT_EVERY: f64 = 4.0;
+const VENT_FACTOR: f64 = 8.0;
+const VENT_FOR: f64 = 0.25;
+
+/// Venting is paid for from the streams' buffers, which must be at this level.
+const VENT_LEVEL: f64 = 0.6;
+
 /// A longer gap between samples moves the limit no further than this one.
 const LONGEST_STEP: f64 = 0.5;
 
@@ -68,6 +80,8 @@ pub struct Rates {
     pub streams: u64,
     pub background: u64,
     pub interactive: u64,
+    /// The background's limit, apart from the moments in which its queue is emptied.
+    pub limit: Option<u64>,
 }
 
 /// Interfaces are known by their position.
@@ -122,7 +136,11 @@ impl Controller {
             }
             Policy::Adaptive { .. } => None,
         });
-        fixed.chain(link.limit.map(whole)).min()
+        let fixed = fixed.min();
+        link.steady = fixed.into_iter().chain(link.limit.map(whole)).min();
+        let vented =
+            link.limit.filter(|_| link.now < link.vented_until).map(|_| whole(VENT_FACTOR * link.speed));
+        fixed.into_iter().chain(link.limit.map(whole).max(vented)).min()
     }
 
     pub fn rates(&self, interface: usize) -> Rates {
@@ -131,6 +149,7 @@ impl Controller {
             streams: whole(link.streams()),
             background: whole(link.background.get()),
             interactive: whole(link.interactive.get()),
+            limit: link.steady,
         })
     }
 
@@ -156,6 +175,9 @@ struct Link {
     /// What the adaptive streams ask for.
     limit: Option<f64>,
     content_since: Option<f64>,
+    vented_until: f64,
+    /// `limit`, or a fixed policy's.
+    steady: Option<u64>,
 }
 
 impl Link {
@@ -186,6 +208,11 @@ impl Link {
         }
         self.speed = self.speed.max(self.total());
         self.limit = self.steer(elapsed.min(LONGEST_STEP)).map(|limit| limit.max(self.floor()));
+
+        let can_pay = |gauge: &Gauge| gauge.wish(now).is_none() || gauge.buffer(now) >= Some(VENT_LEVEL);
+        if now >= self.vented_until + VENT_EVERY - VENT_FOR && self.gauges.values().all(can_pay) {
+            self.vented_until = now + VENT_FOR;
+        }
     }
 
     fn steer(&mut self, elapsed: f64) -> Option<f64> {

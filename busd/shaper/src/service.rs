@@ -139,17 +139,35 @@ impl Service {
     /// Samples and steers, until the helper is gone. That also keeps the limits from lapsing.
     async fn steer(&self) -> Error {
         loop {
-            let mut streams = self.streams.lock().await;
-            if let Err(error) = streams.tick().await {
+            if let Err(error) = self.tick().await {
                 return error;
             }
-            let is_idle = streams.is_empty();
-            drop(streams);
+            let is_idle = self.streams.lock().await.is_empty();
             if is_idle {
                 let _ = tokio::time::timeout(IDLE_PERIOD, self.changed.notified()).await;
             }
             tokio::time::sleep(crate::control::PERIOD).await;
         }
+    }
+
+    /// It leaves the streams unlocked while the helper works: reports that queued up behind that would reach the
+    /// controller late, and make it swing.
+    async fn tick(&self) -> Result<(), Error> {
+        self.streams.lock().await.review().await?;
+        let report = match self.handle.report().await {
+            Ok(report) => report,
+            Err(error) => return self.streams.lock().await.steering.note(Err(error)).map(drop),
+        };
+        let changes = self.streams.lock().await.steering.steer(&report);
+        for (interface, limit) in changes {
+            let outcome = self.handle.set_background(interface, limit).await;
+            let mut streams = self.streams.lock().await;
+            // Otherwise the last stream has ended meanwhile, and the helper was right to refuse.
+            if !streams.is_empty() {
+                streams.steering.note(outcome)?;
+            }
+        }
+        Ok(())
     }
 }
 

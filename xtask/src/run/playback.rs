@@ -1,6 +1,6 @@
 //! The playback example: players beside downloads behind a slow link, with real TCP, with and without shaping.
 //!
-//! All runs go on side by side, each in two network namespaces of its own.
+//! All runs go on side by side, each in three network namespaces of its own.
 
 mod player;
 mod trial;
@@ -34,7 +34,7 @@ pub struct Args {
     /// The senders' TCP congestion control [default: this machine's]
     #[arg(long, value_name = "NAME")]
     congestion: Option<String>,
-    /// Draw the runs into this SVG file [default: target/playback.svg]
+    /// Draw the first two runs into this SVG file [default: target/playback.svg]
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }
@@ -69,7 +69,7 @@ pub fn main(args: &Args) -> Result<()> {
         println!("{name:<12}  {stalls:>6}  {after:>10}  {lowest:>12}  {:>8.1}%", 100.0 * usage);
     }
     let runs: Vec<_> =
-        scenarios.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();
+        FIRST.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();
     std::fs::write(&plot, busway_plot::svg(&runs)?).with_context(cannot_write)?;
     println!("\nThe picture is in {}.", plot.display());
     Ok(())

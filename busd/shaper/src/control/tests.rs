@@ -33,7 +33,7 @@ fn a_stream_starts_soon_and_the_link_stays_busy() {
         in_worlds(3.0, &[Player::new(1.5).with(|it| it.starts_at = starts_at)], |world| {
             world.run(4.0);
             assert!(world.players[0].is_playing);
-            plays_well(world, 0.97, 0.75);
+            plays_well(world, 0.93, 0.7);
         });
     }
 }
@@ -46,7 +46,7 @@ fn the_limit_follows_a_link_that_slows_down_and_speeds_up() {
             world.speed = speed;
             let change = world.run(15.0);
             let after = world.run(15.0);
-            assert!(change.lowest_fill > 0.15 && after.usage > 0.95, "at {speed}: {change:?} {after:?}");
+            assert!(change.lowest_fill > 0.15 && after.usage > 0.9, "at {speed}: {change:?} {after:?}");
         }
     });
 }
@@ -80,7 +80,7 @@ fn no_stream_stalls_on_a_link_that_wanders() {
 #[test]
 fn streams_of_different_bitrates_all_play() {
     in_worlds(3.0, &[Player::new(1.5), Player::new(0.6), Player::new(0.1)], |world| {
-        plays_well(world, 0.95, 0.5)
+        plays_well(world, 0.9, 0.5)
     });
 }
 
@@ -186,6 +186,21 @@ fn only_the_interface_on_which_a_stream_arrives_is_limited_and_only_while_the_st
     assert!(matches!(controller.stream(id), Some((1, State::Filling, 1..=10_000))));
     controller.remove(id);
     assert_eq!(limits(&mut controller, Some(id), 11), [None, None]);
+}
+
+#[test]
+fn the_queue_is_vented_now_and_then_unless_a_stream_cannot_afford_it() {
+    let vented = |fill: Option<f64>| {
+        let (mut controller, id) = (Controller::new(1), StreamId(1));
+        let sample = Sample { streams: [(id, 10_000)].into(), background: 20_000, interactive: 0 };
+        let is_vented = |&tick: &u32| {
+            let fill = if tick == 1 { fill.map(|_| 1.0) } else { fill };
+            controller.set(id, Policy::Adaptive { bitrate: Some(1_000_000), fill }, PERIOD * tick);
+            controller.handle_sample(0, &sample, PERIOD * tick) != controller.rates(0).limit
+        };
+        (1..=400).filter(is_vented).count()
+    };
+    assert!(matches!([Some(0.85), Some(0.5), None].map(vented), [10..=30, 0, 0]));
 }
 
 #[test]

@@ -141,8 +141,8 @@ impl Shaper1 {
 
     async fn get_status(&self, #[zbus(header)] header: Header<'_>) -> Result<Dictionary> {
         let caller = self.0.caller(&header).await?;
-        let streams = self.0.streams.lock().await;
-        Ok(super::status::describe(&streams, &self.0.handle.report().await?, caller))
+        let report = self.0.handle.report().await?;
+        Ok(super::status::describe(&*self.0.streams.lock().await, &report, caller))
     }
 
     #[zbus(out_args("programs", "maps"))]

@@ -35,6 +35,8 @@ fn interfaces(streams: &Streams, report: &Report) -> Vec<Dictionary> {
     let pairs = shaped(report).zip(&streams.steering.interfaces).enumerate();
     let described = pairs.map(|(position, (now, known))| {
         let rates = streams.steering.controller.rates(position);
+        // A limit counts once the kernel has it.
+        let limit = now.background_rate.and(rates.limit);
         let class = |name: &'static str, bytes: u64, rate, limit: Option<u64>| {
             dictionary! { "Name": name, "Bytes": bytes, "Rate": bits(rate); "Limit": limit.map(bits) }
         };
@@ -44,7 +46,7 @@ fn interfaces(streams: &Streams, report: &Report) -> Vec<Dictionary> {
             "LinkRate": bits(rates.link),
             "Classes": vec![
                 class("streams", known.stream_bytes(now), rates.streams, None),
-                class("background", now.background_bytes, rates.background, now.background_rate),
+                class("background", now.background_bytes, rates.background, limit),
                 class("interactive", now.floor_bytes, rates.interactive, None),
             ];
             "Problem": now.problem.clone(),

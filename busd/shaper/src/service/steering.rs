@@ -1,7 +1,7 @@
 //! Between the kernel's counters and the controller: it gives the one samples and a clock, and the other limits.
 
 use crate::control::{Controller, Policy, Sample};
-use crate::{Error, Handle, Interface, Report, StreamId};
+use crate::{Error, Interface, MIN_RATE, Report, StreamId};
 use std::time::Instant;
 
 pub struct Steering {
@@ -57,22 +57,19 @@ impl Steering {
         self.controller.set(id, policy, self.start.elapsed());
     }
 
-    /// It fails only if the helper is gone.
-    pub async fn steer(&mut self, handle: &Handle) -> Result<(), Error> {
-        let report = match handle.report().await {
-            Ok(report) => report,
-            Err(error) => return self.note(Err(error)).map(drop),
-        };
-        let time = self.start.elapsed();
-        for (position, now) in shaped(&report).enumerate() {
-            let Some(interface) = self.interfaces.get_mut(position) else { break };
+    /// Takes a report that has just come, and returns the limits to set.
+    pub fn steer<'a>(&mut self, report: &'a Report) -> Vec<(&'a str, Option<u64>)> {
+        let (time, mut changes) = (self.start.elapsed(), Vec::new());
+        for (position, (now, interface)) in shaped(report).zip(&mut self.interfaces).enumerate() {
             let limit = self.controller.handle_sample(position, &interface.sample(now), time);
             *interface = Shaped { stream_bytes: interface.stream_bytes(now), last: now.clone() };
-            if limit != now.background_rate {
-                self.note(handle.set_background(&now.name, limit).await)?;
+            // Each change takes the kernel's one lock for all network settings several times.
+            let is_close = |(new, old): (u64, u64)| new > MIN_RATE && new.abs_diff(old) < old / 100;
+            if limit != now.background_rate && !limit.zip(now.background_rate).is_some_and(is_close) {
+                changes.push((now.name.as_str(), limit));
             }
         }
-        Ok(())
+        changes
     }
 
     /// Logs a refusal for which no caller waits. Returns whether the request succeeded.

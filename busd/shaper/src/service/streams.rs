@@ -155,17 +155,17 @@ impl Streams {
         )))
     }
 
-    /// It fails only if the helper is gone.
-    pub async fn tick(&mut self) -> Result<(), Error> {
+    /// Matches users' streams with their sockets, if that is due. It fails only if the helper is gone.
+    pub async fn review(&mut self) -> Result<(), Error> {
         if self.reviewed.elapsed() >= REVIEW {
-            self.review(Protocol::Tcp).await?;
-            self.review(Protocol::Udp).await?;
+            self.narrow_again(Protocol::Tcp).await?;
+            self.narrow_again(Protocol::Udp).await?;
             self.reviewed = Instant::now();
         }
-        self.steering.steer(&self.handle).await
+        Ok(())
     }
 
-    async fn review(&mut self, protocol: Protocol) -> Result<(), Error> {
+    async fn narrow_again(&mut self, protocol: Protocol) -> Result<(), Error> {
         let is_due = |stream: &Stream| stream.uid != 0 && stream.wanted.flow.protocol == protocol;
         if !self.all.values().any(is_due) {
             return Ok(());

@@ -1,14 +1,14 @@
 //! One run of the experiment. All that it reports is measured at the applications, never by the shaper.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use busway_plot::Recording;
-use busway_tests::shaping::{Shaping, set_policy};
-use busway_tests::{Bus, Client, Net, Setup, Target};
+use busway_tests::shaping::{Shaping, set_policy, shaper};
+use busway_tests::{Bus, Client, Host, Net, Setup, Target};
 use rustix::net::sockopt;
 
 use super::player::{BUFFER, Player, take};
@@ -16,6 +16,9 @@ use super::player::{BUFFER, Player, take};
 /// The link's speed in bit/s, and the length of its queue.
 const SPEED: u32 = 3_000_000;
 const QUEUE_MILLIS: u32 = 100;
+
+/// The subnet between the router and the server.
+const FAR: u8 = 9;
 
 const DOWNLOADS: usize = 8;
 
@@ -25,6 +28,7 @@ const LENGTH: f64 = 45.0;
 
 const STEP: Duration = Duration::from_millis(20);
 const REPORT_EVERY: f64 = 0.25;
+const POINT_EVERY: f64 = 2.0;
 
 /// Left alone, the kernel would keep seconds more of a stream than the player's buffer does. It doubles this.
 const SOCKET_BUFFER: usize = 48 << 10;
@@ -57,10 +61,11 @@ pub fn description() -> String {
 }
 
 pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> Result<Outcome> {
-    let net = Net::linked();
+    let (net, origin) = network()?;
     net.bottleneck(SPEED.into(), QUEUE_MILLIS);
     let bus = scenario.is_shaped.then(|| net.client.enter(start_bus)).transpose()?;
-    let server = net.server.enter(|| TcpListener::bind((Net::SERVER[usize::from(scenario.is_ipv6)], 0)))?;
+    let server =
+        origin.enter(|| TcpListener::bind((Net::addresses(FAR, 1)[usize::from(scenario.is_ipv6)], 0)))?;
     if let Some(name) = congestion {
         sockopt::set_tcp_congestion(&server, name)
             .with_context(|| format!("cannot use the congestion control {name:?}"))?;
@@ -90,7 +95,9 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
             next_report = now + REPORT_EVERY;
             for (player, client) in &mut players {
                 meter.recording.fill(&stream_name(player), now, player.fill());
-                client.as_mut().map(|client| report(player, client)).transpose()?;
+                if let Some(client) = client {
+                    report(player, client, &mut meter)?;
+                }
             }
         }
         if let Some(later) = scenario.later_speed.filter(|&later| later != speed && now > LENGTH / 2.0) {
@@ -105,9 +112,11 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
         for ((player, _), bytes) in players.iter_mut().zip(&mut meter.streams) {
             *bytes += player.advance(elapsed, now)?;
         }
-        if now - meter.since >= 1.0 {
-            let limit = bus.as_ref().and_then(|bus| Shaping::of(bus).limit(Net::LINK));
-            meter.record(now, players.iter().map(|(player, _)| player), speed, limit);
+        if now - meter.since >= POINT_EVERY {
+            if let Some((_, Some(client))) = players.first_mut() {
+                client.send(shaper("GetStatus"));
+            }
+            meter.record(now, players.iter().map(|(player, _)| player), speed);
         }
     }
 
@@ -120,6 +129,28 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
         usage: (meter.earlier + meter.latest()) as f64 / capacity,
         recording: meter.recording,
     })
+}
+
+/// Returns the player's link, whose other end is a router, and the server's host behind that. Until a packet has been
+/// routed, the kernel counts it against its sender, which so would feel the queues directly and never lose a packet.
+fn network() -> Result<(Net, Host)> {
+    let far = Net::unlinked();
+    far.link("eth1", FAR);
+    let net = Net { client: Host::alone(), server: far.client };
+    net.link(Net::LINK, 0);
+    let routes = |[v4, v6]: [IpAddr; 2]| format!("route add default via {v4}\nroute add ::/0 via {v6}");
+    net.client.ip(&routes(Net::SERVER));
+    far.server.ip(&routes(Net::addresses(FAR, 2)));
+    // A router finds its neighbours from these.
+    net.server
+        .ip(&[Net::LINK, "eth1"].map(|link| format!("address add fe80::1/64 dev {link} nodad")).join("\n"));
+    for switch in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
+        let file = format!("/proc/sys/net/{switch}");
+        net.server
+            .enter(|| std::fs::write(&file, "1"))
+            .with_context(|| format!("cannot set the router's {file}"))?;
+    }
+    Ok((net, far.server))
 }
 
 fn start_bus() -> Result<Bus> {
@@ -139,11 +170,17 @@ fn download(net: &Net, server: &TcpListener) -> Result<TcpStream> {
     Ok(socket)
 }
 
-/// As a client of tcmmd does.
-fn report(player: &Player, client: &mut Client) -> Result<()> {
+/// As tcmmd's own player does, it never waits for an answer. A status among them goes into the picture.
+fn report(player: &Player, client: &mut Client, meter: &mut Meter) -> Result<()> {
+    while client.has_input() {
+        let answer = client.recv();
+        ensure!(answer.error_name().is_empty(), "the shaper refused a call: {answer:?}");
+        if let Some(limit) = answer.args.into_iter().find_map(|status| Shaping(status).limit(Net::LINK)) {
+            meter.recording.limit("downloads", meter.since, limit as f64);
+        }
+    }
     let ends = [player.socket.local_addr()?, player.socket.peer_addr()?];
-    let answer = client.call(set_policy(ends, player.bitrate, player.fill()));
-    ensure!(answer.error_name().is_empty(), "SetPolicy failed: {answer:?}");
+    client.send(set_policy(ends, player.bitrate, player.fill()));
     Ok(())
 }
 
@@ -170,13 +207,7 @@ impl Meter {
         self.downloads + self.streams.iter().sum::<usize>()
     }
 
-    fn record<'a>(
-        &mut self,
-        now: f64,
-        players: impl Iterator<Item = &'a Player>,
-        speed: u32,
-        limit: Option<u64>,
-    ) {
+    fn record<'a>(&mut self, now: f64, players: impl Iterator<Item = &'a Player>, speed: u32) {
         let (elapsed, total) = (now - std::mem::replace(&mut self.since, now), self.latest());
         let rate = |bytes: usize| 8.0 * bytes as f64 / elapsed;
         self.earlier += total;
@@ -184,8 +215,8 @@ impl Meter {
             self.recording.rate(&stream_name(player), now, rate(std::mem::take(bytes)));
         }
         self.recording.rate("downloads", now, rate(std::mem::take(&mut self.downloads)));
-        limit.into_iter().for_each(|limit| self.recording.limit("downloads", now, limit as f64));
-        self.recording.rate("link", now, rate(total));
-        self.recording.limit("link", now, speed.into());
+
+        self.recording.rate("all", now, rate(total));
+        self.recording.limit("all", now, speed.into());
     }
 }
