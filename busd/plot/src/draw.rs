@@ -138,15 +138,26 @@ fn chart(area: &Area, scales: &Scales, values: &Axis, lines: &[&Line]) -> Result
         let scaled =
             |(seconds, value): (f64, f64)| (seconds / time.unit, (value / values.unit).min(values.end));
         let points: Vec<_> = line.points().map(scaled).collect();
-        match (line.kind, &points[..]) {
-            (_, &[only]) => chart.draw_series([Circle::new(only, 3, pen.filled())])?,
-            (Kind::Limit, _) => {
-                chart.draw_series(DashedLineSeries::new(points, 5, 4, pen.stroke_width(1)))?
-            }
-            _ => chart.draw_series(LineSeries::new(points, pen))?,
-        };
+        for stretch in stretches(&points) {
+            let points = stretch.iter().copied();
+            match (line.kind, stretch) {
+                (_, &[only]) => chart.draw_series([Circle::new(only, 3, pen.filled())])?,
+                (Kind::Limit, _) => {
+                    chart.draw_series(DashedLineSeries::new(points, 5, 4, pen.stroke_width(1)))?
+                }
+                _ => chart.draw_series(LineSeries::new(points, pen))?,
+            };
+        }
     }
     Ok(())
+}
+
+/// Parts a line where its samples pause, so that a limit is not drawn while it was lifted.
+fn stretches(points: &[(f64, f64)]) -> impl Iterator<Item = &[(f64, f64)]> {
+    let mut steps: Vec<_> = points.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    steps.sort_by(f64::total_cmp);
+    let usual = steps.get(steps.len() / 2).copied().unwrap_or(0.0);
+    points.chunk_by(move |before, after| after.0 - before.0 <= 5.0 * usual)
 }
 
 /// Below the charts, where it hides no line.
@@ -242,6 +253,12 @@ mod tests {
         {
             assert_eq!(texts.iter().filter(|found| *found == text).count(), count, "{text} in {texts:?}");
         }
+    }
+
+    #[test]
+    fn a_pause_in_the_samples_is_a_gap_in_the_line() {
+        let points = [0.0, 1.0, 3.0, 4.0, 30.0, 31.0].map(|seconds| (seconds, 1.0));
+        assert_eq!(stretches(&points).map(<[_]>::len).collect::<Vec<_>>(), [4, 2]);
     }
 
     #[test]

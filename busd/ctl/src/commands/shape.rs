@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use self::status::Status;
+use self::status::{Guard, Status};
 use super::verbs::words::duration;
 use crate::bus::Bus;
 use crate::output::{self, BAD, Cell, Table};
@@ -60,9 +60,7 @@ fn text(status: &Status) -> String {
     if !status.interfaces.is_empty() {
         parts.extend([interfaces(status), streams(status)]);
     }
-    if !status.guards.is_empty() {
-        parts.push(guards(status));
-    }
+    parts.extend(status.guard.as_ref().map(guard));
     parts.join("\n")
 }
 
@@ -72,7 +70,8 @@ fn interfaces(status: &Status) -> String {
         let name = || Cell::from(&interface.name);
         if !interface.present {
             let nothing = || Cell::from(None::<u64>);
-            table.row([name(), absent(), nothing(), nothing(), nothing(), nothing()]);
+            let state = if interface.problem.is_some() { "failed" } else { "absent" };
+            table.row([name(), Cell::from(state).styled(BAD), nothing(), nothing(), nothing(), nothing()]);
         }
         for class in interface.total().iter().chain(&interface.classes).filter(|_| interface.present) {
             table.row([
@@ -85,7 +84,8 @@ fn interfaces(status: &Status) -> String {
             ]);
         }
     }
-    table.text()
+    let problems = status.interfaces.iter().filter_map(|one| Some((&one.name, one.problem.clone()?)));
+    table.text() + &output::fields(&problems.collect::<Vec<_>>())
 }
 
 fn streams(status: &Status) -> String {
@@ -102,6 +102,7 @@ fn streams(status: &Status) -> String {
         "STATE",
         ">BITRATE",
         ">RATE",
+        ">LIMIT",
         ">BUFFER",
     ]);
     for stream in &status.streams {
@@ -117,27 +118,18 @@ fn streams(status: &Status) -> String {
             (&stream.state).into(),
             stream.bitrate.map(rate).into(),
             rate(stream.rate).into(),
+            stream.limit.map(rate).into(),
             stream.buffer_fill.map(|fill| format!("{:.0}%", fill * 100.0)).into(),
         ]);
     }
     table.text()
 }
 
-fn guards(status: &Status) -> String {
-    let mut table = Table::new(["GUARD", "REASON", ">DROPS"]);
-    for guard in &status.guards {
-        if !guard.present {
-            table.row([(&guard.interface).into(), absent(), None::<u64>.into()]);
-        }
-        for (reason, &drops) in guard.drops.iter().filter(|&(_, &drops)| guard.present || drops > 0) {
-            table.row([(&guard.interface).into(), reason.into(), drops.into()]);
-        }
-    }
-    table.text()
-}
-
-fn absent() -> Cell {
-    Cell::from("absent").styled(BAD)
+fn guard(guard: &Guard) -> String {
+    let place = if guard.interfaces.is_empty() { "no interface".into() } else { guard.interfaces.join(", ") };
+    let totals = [("Guard on".into(), place), ("Admitted".into(), guard.admitted.to_string())];
+    let drops = guard.drops.iter().map(|(reason, count)| (format!("Dropped ({reason})"), count.to_string()));
+    output::fields(&totals.into_iter().chain(drops).collect::<Vec<_>>())
 }
 
 /// One end of a flow, with a star for a wildcard.

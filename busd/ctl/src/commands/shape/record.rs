@@ -100,6 +100,7 @@ fn add_points(recording: &mut Recording, seconds: f64, status: &Status) {
     for stream in &status.streams {
         let name = output::printable(&format!("stream {} {}", stream.id, stream.name));
         recording.rate(name.trim_end(), seconds, stream.rate as f64);
+        recording.limit(name.trim_end(), seconds, stream.limit.map_or(f64::NAN, |limit| limit as f64));
         recording.fill(name.trim_end(), seconds, stream.buffer_fill.unwrap_or(f64::NAN));
     }
 }
@@ -147,16 +148,14 @@ fn rows(seconds: f64, status: &Status) -> Vec<Row> {
         id: Some(stream.id),
         state: cell(&stream.state),
         rate: Some(stream.rate),
+        limit: stream.limit,
         bytes: Some(stream.bytes),
         bitrate: stream.bitrate,
         buffer_fill: stream.buffer_fill,
         ..row("stream", stream.interface.as_deref().unwrap_or_default(), &stream.name)
     }));
-    for guard in &status.guards {
-        let drops = |(reason, &drops): (&String, _)| Row {
-            drops: Some(drops),
-            ..row("guard", &guard.interface, reason)
-        };
+    if let Some(guard) = &status.guard {
+        let drops = |(reason, &drops): (&String, _)| Row { drops: Some(drops), ..row("guard", "", reason) };
         rows.extend(guard.drops.iter().map(drops));
     }
     rows

@@ -14,7 +14,7 @@ const PATH: &str = "/org/busway/Shaper1";
 pub struct Status {
     pub interfaces: Vec<Interface>,
     pub streams: Vec<Stream>,
-    pub guards: Vec<Guard>,
+    pub guard: Option<Guard>,
 }
 
 #[derive(DeserializeDict, Serialize, Type)]
@@ -22,6 +22,7 @@ pub struct Status {
 pub struct Interface {
     pub name: String,
     pub present: bool,
+    pub problem: Option<String>,
     pub counting: Option<String>,
     pub link_rate: Option<u64>,
     pub classes: Vec<Class>,
@@ -54,13 +55,14 @@ pub struct Stream {
     pub buffer_fill: Option<f64>,
     pub bytes: u64,
     pub rate: u64,
+    pub limit: Option<u64>,
 }
 
 #[derive(DeserializeDict, Serialize, Type)]
 #[zbus(signature = "a{sv}", rename_all = "PascalCase")]
 pub struct Guard {
-    pub interface: String,
-    pub present: bool,
+    pub interfaces: Vec<String>,
+    pub admitted: u64,
     pub drops: BTreeMap<String, u64>,
 }
 
