@@ -49,6 +49,7 @@ status() { busdctl --system status --json | jq --exit-status "$1"; }
 call() { dbus-send --system --print-reply --dest="$1" / "test.Echo.$2"; }
 niceness() { cut -d' ' -f19 "/proc/$1/stat"; }
 has_loaded() { grep -qF "$2" "/proc/$(pid_of "$1")/maps"; }
+init_holds_socket() { prints "socket:[[]$1]" ls -l /proc/1/fd; }
 # The guest has no network, so a TCP socket is a lane.
 has_lane() { getfattr -n system.sockprotoname "/proc/$1/fd/"* 2>/dev/null | grep '"TCP"'; }
 
@@ -180,13 +181,14 @@ policy_denies_on_the_lane_and_the_journal_names_the_rule() {
 }
 
 init_keeps_its_stored_descriptors_and_regains_the_lane_after_a_reexec() {
-    local stored
-    stored=$(show systemd-journald NFileDescriptorStore)
-    ((stored > 0))
+    # The journal stores each service's output with init. Their number falls whenever an idle service exits.
+    local stream
+    stream=$(grep -l '^UNIT=hardened.service$' /run/systemd/journal/streams/*)
+    init_holds_socket "${stream##*:}"
     systemctl daemon-reexec
     eventually as_user systemctl is-active dbus
     has_lane 1
-    (($(show systemd-journald NFileDescriptorStore) >= stored))
+    init_holds_socket "${stream##*:}"
     prints passed systemd-run --wait --pipe echo passed
 }
 
