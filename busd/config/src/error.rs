@@ -1,6 +1,6 @@
 //! Why a configuration does not load. Every error and warning names its file, and its line where it has one.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -49,24 +49,23 @@ impl Place {
     }
 
     pub fn error(self, cause: impl Display) -> Error {
-        Error { place: self, cause: cause.to_string(), missing: false, fatal: false }
+        Error { place: self, cause: plain(cause), missing: false, fatal: false }
     }
 
     pub fn warning(&self, text: impl Display) -> String {
-        format!("{self}: {text}")
+        format!("{self}: {}", plain(text))
     }
 }
 
 impl Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        // A file's name must not be able to forge a line of the log.
-        for character in self.file.to_string_lossy().chars() {
-            if character.is_control() {
-                write!(out, "{}", character.escape_default())?;
-            } else {
-                out.write_char(character)?;
-            }
-        }
+        out.write_str(&plain(self.file.display()))?;
         self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
     }
+}
+
+/// Neither a file's name nor its content may forge a line of the log, or act on a terminal.
+fn plain(text: impl Display) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.to_string().chars().map(spell).collect()
 }
