@@ -5,6 +5,7 @@ mod build_bpf;
 mod bus;
 mod cargo;
 mod dist;
+mod fuzz;
 mod install;
 mod lint;
 mod packages;
@@ -35,6 +36,8 @@ enum Task {
     Vm(vm::Args),
     /// Time both lanes beside a direct socket, dbus-broker and dbus-daemon
     Bench(bench::Args),
+    /// Run cargo-fuzz on each parser
+    Fuzz(fuzz::Args),
     /// Rebuild the checked-in BPF object
     BuildBpf(build_bpf::Args),
     /// Run rustfmt, clippy and shellcheck
@@ -69,6 +72,7 @@ fn dispatch() -> Result<ExitCode> {
         Task::Tether(args) => return tether::main(&args),
         Task::Test(args) => test::main(&args)?,
         Task::Bench(args) => bench::main(&args)?,
+        Task::Fuzz(args) => fuzz::main(&args)?,
         Task::BuildBpf(args) => build_bpf::main(&args)?,
         Task::Lint(args) => lint::main(&args)?,
         Task::Dist(args) => dist::main(&args)?,

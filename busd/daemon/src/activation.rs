@@ -9,6 +9,7 @@ mod failure;
 pub mod launcher;
 mod sys;
 
+pub use channel::Request as LauncherRequest;
 pub use child::Kills;
 pub use failure::Failure;
 

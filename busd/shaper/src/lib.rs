@@ -7,7 +7,9 @@ mod control;
 mod handle;
 mod host;
 mod plan;
-mod protocol;
+/// For the fuzz targets. Not a stable interface.
+#[doc(hidden)]
+pub mod protocol;
 mod service;
 mod traffic;
 

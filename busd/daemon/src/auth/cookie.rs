@@ -9,10 +9,16 @@ pub const CONTEXT: &str = "org_freedesktop_general";
 
 /// A secret from the keyring, and the random bytes for one use of it.
 pub struct Cookie {
-    pub(super) id: u32,
+    id: u32,
     /// In hexadecimal, which is how it is hashed.
-    pub(super) secret: String,
-    pub(super) nonce: [u8; 16],
+    secret: String,
+    nonce: [u8; 16],
+}
+
+impl Cookie {
+    pub fn new(id: u32, secret: String, nonce: [u8; 16]) -> Self {
+        Self { id, secret, nonce }
+    }
 }
 
 impl fmt::Debug for Cookie {

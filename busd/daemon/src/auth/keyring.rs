@@ -33,7 +33,7 @@ struct Key {
 pub fn cookie(directory: &Path) -> Result<Cookie> {
     let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
     let Key { id, secret, .. } = fresh_key(directory, now, LOCK_PAUSE)?;
-    Ok(Cookie { id, secret, nonce: sys::random()? })
+    Ok(Cookie::new(id, secret, sys::random()?))
 }
 
 fn fresh_key(directory: &Path, now: u64, lock_pause: Duration) -> Result<Key> {

@@ -34,7 +34,7 @@ fn challenged() -> Handshake {
         tell(&mut handshake, "\0AUTH DBUS_COOKIE_SHA1 37\n"),
         (Ok(Progress::NeedCookie), String::new())
     );
-    handshake.supply(Some(Cookie { id: 5, secret: "c0ffee".into(), nonce: [0xab; 16] }));
+    handshake.supply(Some(Cookie::new(5, "c0ffee".into(), [0xab; 16])));
     let challenge = hex::encode(format!("org_freedesktop_general 5 {}", "ab".repeat(16)));
     assert_eq!(tell(&mut handshake, "").1, format!("DATA {challenge}"));
     handshake

@@ -1,0 +1,81 @@
+//! busd, a D-Bus message bus whose hot path runs in the kernel.
+
+mod activation;
+mod aside;
+mod auth;
+mod connection;
+mod debt;
+mod descriptors;
+mod feed;
+mod framing;
+mod helper;
+mod inbox;
+mod lane;
+mod listen;
+mod log;
+#[cfg_attr(not(feature = "shaper"), path = "no_network.rs")]
+mod network;
+mod notify;
+mod options;
+mod outbox;
+mod privileges;
+mod process;
+mod server;
+mod settings;
+mod startup;
+mod sys;
+mod tasks;
+mod unclaimed;
+mod watch;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use log::Sinks;
+use options::Options;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// For the fuzz targets. Not a stable interface.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::activation::LauncherRequest;
+    pub use crate::auth::{AuthError, Cookie, Door, Handshake, Identity, Progress};
+    pub use crate::privileges::{Account, Ids};
+}
+
+/// All of the program.
+pub fn main() -> ExitCode {
+    let options = match Options::try_parse() {
+        Ok(options) => options,
+        Err(message) => {
+            let _ = message.print();
+            // dbus-daemon has one status for all failures.
+            return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    run(&options).unwrap_or_else(|error| {
+        // In case it failed before it knew where to log.
+        log::start(Sinks::Stderr);
+        tracing::error!("{error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: &Options) -> Result<ExitCode> {
+    if options.introspect {
+        std::io::stdout().write_all(busway_core::introspect().as_bytes()).context("cannot print")?;
+    } else if options.check_config {
+        return startup::check(options);
+    } else if options.helper {
+        helper::serve(options.helper_user.as_ref(), options.helper_framer)?;
+    } else if options.network_helper {
+        log::start(options.sinks(false));
+        network::serve(options.helper_user.as_ref())?;
+    } else if options.launcher {
+        log::start(Sinks::Stderr);
+        activation::launcher::serve(options.source())?;
+    } else {
+        startup::run(options)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
