@@ -18,6 +18,7 @@ mod limit;
 mod mechanism;
 mod own;
 mod policy;
+mod quota;
 mod reader;
 mod service;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use launch::{Launch, LaunchError};
 pub use limit::Limit;
 pub use mechanism::Mechanism;
 pub use own::{Guard, Own, interface_name};
+pub use quota::QuotaTables;
 pub use service::{ServiceDir, arguments, services};
 
 use error::Place;

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use crate::QuotaTables;
 use crate::error::Error;
 use crate::files::{self, Source};
 
@@ -29,6 +30,7 @@ pub struct Own {
     pub guard: Option<Guard>,
     /// Whether the interfaces' XDP hooks may be used. The default is that they may.
     pub xdp: Option<bool>,
+    pub quota: QuotaTables,
 }
 
 /// Who may open connections to the `tcp:` listeners. It has an interface, and `allow` or `rate`.
@@ -192,6 +194,14 @@ mod tests {
             (guard("burst = 3"), 2, "no `rate`"),
             (guard(""), 2, "would drop nothing"),
             ("[guard]\nrate = 1".into(), 1, "missing field `interfaces`"),
+            ("[quota]\nrules = 1".into(), 2, "expected `default` or `user`"),
+            (
+                "[quota.default]\nnames = 1\nrule = 1".into(),
+                3,
+                "no quota is called \"rule\"; there are bytes",
+            ),
+            ("[quota.user.0]\nnames = 1\nbytes = \"1M\"".into(), 3, "without quotes or a unit"),
+            ("[quota.default]\ncalls = -1".into(), 2, "from 0 up"),
         ] {
             let error = parse(&text).unwrap_err();
             assert!(error.starts_with(&format!("own.toml:{line}: ")) && error.contains(cause), "{error}");

@@ -25,7 +25,7 @@ use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
 use crate::watch::Watchers;
-use crate::{Credentials, Host, PeerId, Settings, Token};
+use crate::{Backlog, Cause, Credentials, Host, PeerId, Quotas, Settings, Token};
 
 /// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
 const MAX_DESCRIPTORS: usize = 253;
@@ -38,6 +38,7 @@ const MAX_OVERDRAFT: usize = 1 << 20;
 pub struct Bus {
     /// Without the policy, which the judge has.
     pub(crate) settings: Settings,
+    pub(crate) quotas: Quotas,
     pub(crate) judge: Judge,
     pub(crate) peers: Peers,
     pub(crate) names: Names,
@@ -62,6 +63,7 @@ impl Bus {
     pub fn new(mut settings: Settings) -> Self {
         Self {
             judge: Judge::new(std::mem::take(&mut settings.policy)),
+            quotas: Quotas::default(),
             peers: Peers::default(),
             names: Names::default(),
             replies: Replies::default(),
@@ -77,6 +79,11 @@ impl Bus {
             validator: Box::new(Validator::new(settings.hash_seed)),
             settings,
         }
+    }
+
+    /// Replaces the quotas, of which a new bus has none. Peers keep what they hold.
+    pub fn set_quotas(&mut self, quotas: Quotas) {
+        self.quotas = quotas;
     }
 
     /// Whether [`connect`](Self::connect) would accept such a peer now.
@@ -119,13 +126,14 @@ impl Bus {
         }
         let message = Message::validate(&message, &mut self.validator).map_err(Violation::Invalid)?;
         let descriptors = take_descriptors(peer, message.summary.unix_fds as usize, descriptors)?;
-        if peer.overdraft > MAX_OVERDRAFT
-            && message.expects_reply()
-            && peer.check_room(host.backlog(from), &self.settings.limits).is_err()
-        {
-            return Err(Violation::UnreadAnswers);
-        }
         let sender = peer.name.clone();
+        if peer.overdraft > MAX_OVERDRAFT && message.expects_reply() {
+            if let Err(full) = self.check_queue(from, Cause::Asked(None), Backlog::default(), host) {
+                host.refused(from, None, &full.for_log());
+                return Err(Violation::UnreadAnswers);
+            }
+            self.peers.note_room(from);
+        }
 
         let destination = message.text(field::DESTINATION);
         if destination.is_none() && self.answer_unaddressed(from, &message, host) {
@@ -149,6 +157,12 @@ impl Bus {
     /// Removes a peer: its match rules, then its names, then the calls that it left unanswered. The peer
     /// itself is sent nothing more. Does nothing if it is not connected.
     pub fn disconnect(&mut self, peer: PeerId, host: &mut impl Host) {
+        self.disconnect_owing(peer, Vec::new(), host);
+    }
+
+    /// The same for a peer that also leaves inline calls unanswered: their callers and serials. The host has freed
+    /// their reply slots.
+    pub fn disconnect_owing(&mut self, peer: PeerId, inline: Vec<(PeerId, u32)>, host: &mut impl Host) {
         let Some(state) = self.peers.get_mut(peer) else { return };
         state.leaving = true;
         self.matches.remove_peer(peer, state.name.as_deref(), host);
@@ -159,21 +173,28 @@ impl Bus {
             self.release_name(peer, &name, host);
         }
         self.peers.remove(peer);
-        self.end_calls(peer, host);
+        self.end_calls(peer, inline, host);
     }
 
-    /// Forgets all that a peer waits for, and fails the calls to it.
-    pub(crate) fn end_calls(&mut self, peer: PeerId, host: &mut dyn Host) {
+    /// Forgets all that a peer waits for, and fails the calls to it: the latest first, as dbus-daemon does,
+    /// whichever lane carried them.
+    pub(crate) fn end_calls(&mut self, peer: PeerId, mut calls: Vec<(PeerId, u32)>, host: &mut dyn Host) {
         self.activation.remove_peer(peer);
         self.reloads.remove_peer(peer);
-        for call in self.replies.remove_peer(peer, host) {
-            self.send_error(Asker::waiting(call.caller, call.serial), &Error::CalleeLeft, host);
+        calls.extend(self.replies.remove_peer(peer, host).iter().map(|call| (call.caller, call.serial)));
+        calls.sort_unstable();
+        for (caller, serial) in calls.into_iter().rev() {
+            self.fail(caller, serial, host);
         }
     }
 
     /// Sends NoReply for a call that the kernel carried and whose callee left or became a monitor. The host
     /// has freed its reply slot. Does nothing if the caller is gone too.
     pub fn fail_call(&mut self, caller: PeerId, serial: u32, host: &mut impl Host) {
+        self.fail(caller, serial, host);
+    }
+
+    fn fail(&mut self, caller: PeerId, serial: u32, host: &mut dyn Host) {
         // No call has the serial 0, and a reply to it would be invalid.
         if serial != 0 {
             self.send_error(Asker::waiting(caller, serial), &Error::CalleeLeft, host);

@@ -7,23 +7,42 @@ use crate::error::Error;
 use crate::index::RuleId;
 use crate::reply::Pending;
 use crate::route::Letter;
-use crate::{Bus, Host, Outgoing, PeerId};
+use crate::{Backlog, Bus, Cause, Host, Outgoing, PeerId};
 
 impl Bus {
+    /// Checks that a peer's queue is not full, and that the quota of whoever causes the message has room for it.
+    pub(crate) fn check_queue(
+        &self,
+        to: PeerId,
+        cause: Cause,
+        size: Backlog,
+        host: &dyn Host,
+    ) -> Result<(), Error> {
+        let backlog = host.backlog(to);
+        backlog.check_room(&self.settings.limits)?;
+        if backlog.charges(size) {
+            host.check_quota(to, cause, size)?;
+        }
+        Ok(())
+    }
+
     /// Checks that a message can go to its addressee, the policy aside. Gives the call that it would leave waiting.
     pub(crate) fn check_delivery(
         &self,
         letter: &Letter<'_>,
         to: PeerId,
+        cause: Cause,
+        size: Backlog,
         host: &dyn Host,
     ) -> Result<Option<Pending>, Error> {
         let (message, limits) = (letter.message, &self.settings.limits);
         let recipient = self.peers.get(to).ok_or(Error::CalleeLeft)?;
-        host.backlog(to).check_room(limits)?;
+        self.check_queue(to, cause, size, host)?;
         let caller = letter.from.filter(|_| message.expects_reply());
         let call = caller.map(|caller| Pending { caller, callee: to, serial: message.summary.serial });
         if let Some(call) = call {
-            self.replies.check(call, limits.max_replies_per_connection, host)?;
+            let uid = || self.peers.uid(call.caller);
+            self.replies.check(call, limits.max_replies_per_connection, (uid, &self.quotas), host)?;
         }
         recipient.check_descriptors(letter.descriptors.is_some())?;
         Ok(call)
@@ -32,12 +51,13 @@ impl Bus {
     /// Checks that a peer can take a message that nobody waits for.
     pub(crate) fn check_offer(
         &self,
+        from: Option<PeerId>,
         to: PeerId,
-        has_descriptors: bool,
+        size: Backlog,
         host: &dyn Host,
     ) -> Result<(), Error> {
-        host.backlog(to).check_room(&self.settings.limits)?;
-        self.peers.get(to).map_or(Ok(()), |peer| peer.check_descriptors(has_descriptors))
+        self.check_queue(to, Cause::Asked(from), size, host)?;
+        self.peers.get(to).map_or(Ok(()), |peer| peer.check_descriptors(size.descriptors > 0))
     }
 
     /// Sends a message that nobody waits for, if the peer can take it.
@@ -48,13 +68,18 @@ impl Bus {
         message: &Outgoing,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
+        let cause = Cause::Asked(from);
+        let room = self.check_queue(to, cause, message.size(), host);
         let Some(peer) = self.peers.get_mut(to).filter(|peer| !peer.leaving) else { return Ok(()) };
-        peer.check_room(host.backlog(to), &self.settings.limits).inspect_err(|full| match from {
-            Some(from) => host.refused(from, Some(to), full),
-            None => host.refused(to, None, &format_args!("A message from the bus to it was dropped. {full}")),
+        room.inspect_err(|full| match (from, full.for_log()) {
+            (Some(from), why) => host.refused(from, Some(to), &why),
+            (None, why) => {
+                host.refused(to, None, &format_args!("A message from the bus to it was dropped. {why}"))
+            }
         })?;
+        peer.overdraft = 0;
         peer.check_descriptors(message.descriptors.is_some())?;
-        host.send(to, message);
+        host.send_charged(to, message, cause);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::fmt;
 
 use busway_shared::validate::{Fault, Syntax};
 
+use crate::quota::{Excess, Shortage};
 use crate::rule::Malformed;
 
 /// Text from a client, cut short so that an error that quotes it stays small.
@@ -84,6 +85,10 @@ pub(crate) enum Error {
     TooManyCalls(usize),
     #[error("Rejected: destination has a full message queue ({0}={1})")]
     QueueFull(&'static str, usize),
+    #[error("Rejected: this user has filled its share of the destination's message queue ({0}={1})")]
+    QueueShareFull(&'static str, usize),
+    #[error("Rejected: {0}")]
+    OverQuota(#[from] Excess),
     #[error("Rejected: with its SENDER field the message would be longer than D-Bus allows")]
     MessageTooLong,
     #[error("The reply would be longer than D-Bus allows")]
@@ -220,6 +225,8 @@ impl Error {
             | Self::NoFeedSocket(_)
             | Self::TooManyCalls(_)
             | Self::QueueFull(..)
+            | Self::QueueShareFull(..)
+            | Self::OverQuota(_)
             | Self::MessageTooLong
             | Self::ReplyTooLong
             | Self::TooManyStarts(..)
@@ -266,6 +273,39 @@ impl Error {
     /// Whether the administrator should hear of it. No such error quotes text that a client chose.
     pub fn is_limit(&self) -> bool {
         self.name() == LIMITS_EXCEEDED
+    }
+
+    /// The text of a limit's error, and how to raise the limit if that can be done.
+    pub fn for_log(&self) -> impl fmt::Display {
+        fmt::from_fn(move |out| {
+            let limit = match self {
+                Self::OverQuota(excess) => return write!(out, "{self}; {}", excess.remedy()),
+                Self::TooManyPeers(_) => "max_completed_connections",
+                Self::TooManyPeersOfUser(..) => "max_connections_per_user",
+                Self::TooManyNames(..) => "max_names_per_connection",
+                Self::TooManyRules(..) => "max_match_rules_per_connection",
+                Self::TooManyCalls(_) => "max_replies_per_connection",
+                Self::TooManyStarts(..) | Self::TooManyStartsOfUser(_) => "max_pending_service_starts",
+                Self::QueueFull(limit, _)
+                | Self::QueueShareFull(limit, _)
+                | Self::TooMuchWaiting(limit, _) => limit,
+                _ => return write!(out, "{self}; no setting changes that"),
+            };
+            write!(out, "{self}; to raise it, set <limit name=\"{limit}\"> in the bus's configuration")?;
+            if limit == "max_outgoing_unix_fds" {
+                out.write_str(", and see that the bus's limit on open files is many times that")?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl From<Shortage> for Error {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::Quota(excess) => Self::OverQuota(excess),
+            Shortage::Queue(limit, most) => Self::QueueShareFull(limit, most),
+        }
     }
 }
 

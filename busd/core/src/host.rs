@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use crate::error::Error;
 use crate::policy::Origin;
-use crate::{Inspect, Limits, PeerId, Service};
+use crate::{Cause, Inspect, Limits, PeerId, Service, Shortage, Usage};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = busway_shared::lane::SLOTS;
@@ -29,6 +29,14 @@ pub struct Outgoing {
     pub descriptors: Option<Arc<[OwnedFd]>>,
 }
 
+impl Outgoing {
+    /// What it adds to a queue.
+    pub fn size(&self) -> Backlog {
+        let descriptors = self.descriptors.as_deref().map_or(0, <[_]>::len);
+        Backlog { bytes: self.header.len() + self.body.len(), descriptors }
+    }
+}
+
 /// What has been sent to a peer and is still queued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
@@ -37,6 +45,11 @@ pub struct Backlog {
 }
 
 impl Backlog {
+    /// Whether a message that joins this queue is charged to a quota.
+    pub fn charges(self, message: Self) -> bool {
+        self.bytes.saturating_add(message.bytes) > crate::FREE_QUEUE || message.descriptors > 0
+    }
+
     /// Checks that the queue takes another message. As in dbus-daemon, that message's own size does not count,
     /// so any message fits in an empty queue.
     pub(crate) fn check_room(self, limits: &Limits) -> Result<(), Error> {
@@ -161,6 +174,34 @@ pub trait Host: Inspect {
 
     fn backlog(&self, peer: PeerId) -> Backlog;
 
+    /// As [`send`](Self::send). If the queue [`charges`](Backlog::charges) for it, a host that keeps quotas charges
+    /// whoever the cause names, until the message has left.
+    fn send_charged(&mut self, to: PeerId, message: &Outgoing, _: Cause) {
+        self.send(to, message);
+    }
+
+    /// Checks that the quotas have room for a message that would be charged.
+    ///
+    /// # Errors
+    ///
+    /// They have none.
+    fn check_quota(&self, _to: PeerId, _: Cause, _size: Backlog) -> Result<(), Shortage> {
+        Ok(())
+    }
+
+    fn usage(&self, _: PeerId) -> Usage {
+        Usage::default()
+    }
+
+    fn usage_by_user(&self) -> BTreeMap<Option<u32>, Usage> {
+        BTreeMap::new()
+    }
+
+    /// A text that is the same for processes in one cgroup. It is asked for at Hello, if a quota depends on it.
+    fn cgroup(&self, _: PeerId) -> Option<String> {
+        None
+    }
+
     fn publish(&mut self, change: Change<'_>);
 
     fn feed(&mut self, order: crate::FeedOrder<'_>);
@@ -178,7 +219,8 @@ pub trait Host: Inspect {
     fn take_inline_call(&mut self, caller: PeerId, callee: PeerId, serial: u32) -> bool;
 
     /// A limit refused or dropped a message. `to` is `None` for a call to the driver. If the message was the
-    /// driver's own, `from` is the peer that it was meant for, and `to` is `None`.
+    /// driver's own, `from` is the peer that it was meant for, and `to` is `None`. `why` names the limit, and
+    /// says how to raise it.
     fn refused(&mut self, from: PeerId, to: Option<PeerId>, why: &dyn Display);
 
     /// Logs a denial.

@@ -9,11 +9,13 @@
 
 mod access;
 mod activation;
+mod admission;
 mod bus;
 mod delivery;
 mod driver;
 mod error;
 mod feed;
+mod holdings;
 mod host;
 mod index;
 mod inspect;
@@ -23,6 +25,7 @@ mod message;
 mod name;
 mod peer;
 pub mod policy;
+mod quota;
 mod reload;
 mod reply;
 mod route;
@@ -40,6 +43,7 @@ pub use host::{Backlog, Change, Denial, Ground, Host, Launch, Outgoing, Status, 
 pub use index::DRIVER_SENDER;
 pub use inspect::{CallNote, Filed, Inspect, Loaded, PeerReport, Prospect, Reason};
 pub use peer::{Credentials, PeerId};
+pub use quota::{Cause, Excess, FREE_QUEUE, Quota, Quotas, Resource, Room, Shortage, Usage};
 pub use rule::split_rule;
 pub use service::Service;
 pub use settings::{Limits, Settings};

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use crate::error::Error;
+use crate::holdings::Holdings;
 use crate::index::{DRIVER_SENDER, Index, RuleId, Subscription};
 use crate::message::Message;
 use crate::name::Names;
@@ -25,6 +26,8 @@ pub(crate) struct Matches {
     /// Only peers with a rule have an entry. A rule counts as often as it was added.
     counts: HashMap<PeerId, usize>,
     total: usize,
+    /// The rules that AddMatch has charged. They are refunded here, however they go.
+    pub holdings: Holdings,
     /// The rules with `eavesdrop=true`.
     eavesdropping: BTreeSet<(PeerId, RuleId)>,
     fingerprints: RandomState,
@@ -170,6 +173,7 @@ impl Matches {
 
     fn discharge(&mut self, peer: PeerId, rules: usize) {
         self.total -= rules;
+        self.holdings.remove(peer, rules);
         if let Entry::Occupied(mut count) = self.counts.entry(peer) {
             *count.get_mut() -= rules;
             if *count.get() == 0 {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::PeerId;
+use crate::holdings::Holdings;
 
 /// The flags of RequestName. Unknown bits are ignored.
 #[derive(Clone, Copy, Default)]
@@ -77,6 +78,8 @@ pub(crate) struct Names {
     places: HashMap<PeerId, HashMap<Arc<str>, Place>>,
     total: usize,
     tickets: i64,
+    /// The places that RequestName has charged. They are refunded here, however they go.
+    pub holdings: Holdings,
 }
 
 impl Names {
@@ -99,7 +102,12 @@ impl Names {
         self.places.get(&peer).map_or(0, HashMap::len)
     }
 
-    /// The same, for all peers together.
+    /// Whether a peer owns or waits for a name.
+    pub fn has_place(&self, peer: PeerId, name: &str) -> bool {
+        self.places.get(&peer).is_some_and(|places| places.contains_key(name))
+    }
+
+    /// How many places all peers have together.
     pub fn total(&self) -> usize {
         self.total
     }
@@ -200,6 +208,9 @@ impl Names {
         let places = self.places.get_mut(&peer)?;
         let place = places.remove(name);
         self.total -= usize::from(place.is_some());
+        if place.is_some() && !name.starts_with(':') {
+            self.holdings.remove(peer, 1);
+        }
         if places.is_empty() {
             self.places.remove(&peer);
         }

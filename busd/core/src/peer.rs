@@ -3,16 +3,16 @@
 //! A peer has no name until it says Hello, and no unique name is given twice. Only peers with a name count
 //! toward the limits on connections.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use crate::admission::Admissions;
 use crate::driver::Peaks;
 use crate::error::Error;
 use crate::policy::judge::Standing;
-use crate::{Backlog, Limits};
+use crate::{Limits, Quotas};
 
 /// Identifies a connection. The host chooses it, counting up from 1, and never uses one again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,6 +38,8 @@ pub struct Credentials {
 pub(crate) struct Peer {
     pub name: Option<Arc<str>>,
     pub credentials: Credentials,
+    /// As of its Hello, if a quota then depended on it.
+    cgroup: Option<Arc<str>>,
     pub accepts_descriptors: bool,
     /// The bytes of awaited answers that were added to the peer's queue since it became full.
     pub overdraft: usize,
@@ -51,13 +53,6 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    /// Checks that the peer's queue takes another message.
-    pub fn check_room(&mut self, backlog: Backlog, limits: &Limits) -> Result<(), Error> {
-        backlog.check_room(limits)?;
-        self.overdraft = 0;
-        Ok(())
-    }
-
     pub fn check_descriptors(&self, has_descriptors: bool) -> Result<(), Error> {
         (self.accepts_descriptors || !has_descriptors).then_some(()).ok_or(Error::DescriptorsUnsupported)
     }
@@ -68,8 +63,7 @@ pub(crate) struct Peers {
     peers: HashMap<PeerId, Peer>,
     /// Their ids, in order.
     ids: BTreeSet<PeerId>,
-    named: usize,
-    named_by_user: HashMap<Option<u32>, usize>,
+    pub admissions: Admissions,
     names_given: u64,
 }
 
@@ -79,6 +73,7 @@ impl Peers {
         self.peers.entry(id).or_insert(Peer {
             name: None,
             credentials,
+            cgroup: None,
             accepts_descriptors,
             overdraft: 0,
             leaving: false,
@@ -91,14 +86,8 @@ impl Peers {
     pub fn remove(&mut self, id: PeerId) -> Option<Peer> {
         let peer = self.peers.remove(&id)?;
         self.ids.remove(&id);
-        if peer.name.is_some()
-            && let Entry::Occupied(mut count) = self.named_by_user.entry(peer.credentials.uid)
-        {
-            self.named -= 1;
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
+        if peer.name.is_some() {
+            self.admissions.dismiss(&peer.credentials, peer.cgroup.clone());
         }
         Some(peer)
     }
@@ -115,13 +104,17 @@ impl Peers {
         self.get(id)?.name.as_ref()
     }
 
+    pub fn uid(&self, id: PeerId) -> Option<u32> {
+        self.get(id)?.credentials.uid
+    }
+
     /// How many peers have said Hello.
     pub fn named(&self) -> usize {
-        self.named
+        self.admissions.total
     }
 
     pub fn nameless(&self) -> usize {
-        self.peers.len() - self.named
+        self.peers.len() - self.named()
     }
 
     /// Every peer, the oldest first.
@@ -136,7 +129,7 @@ impl Peers {
 
     /// How many of a user's peers have said Hello.
     pub fn named_of(&self, uid: Option<u32>) -> usize {
-        self.named_by_user.get(&uid).copied().unwrap_or(0)
+        self.admissions.by_user.of(&uid)
     }
 
     /// A peer's queue has been seen to have room.
@@ -147,22 +140,18 @@ impl Peers {
     }
 
     /// Gives a peer the next unique name.
-    pub fn give_name(&mut self, id: PeerId, limits: &Limits) -> Result<Arc<str>, Error> {
+    pub fn give_name(
+        &mut self,
+        id: PeerId,
+        cgroup: Option<Arc<str>>,
+        limits: &Limits,
+        quotas: &Quotas,
+    ) -> Result<Arc<str>, Error> {
         let peer = self.peers.get_mut(&id).filter(|peer| peer.name.is_none()).ok_or(Error::SecondHello)?;
-        let uid = peer.credentials.uid;
-        if self.named >= limits.max_completed_connections {
-            return Err(Error::TooManyPeers(limits.max_completed_connections));
-        }
-        if let Some(user) = uid
-            && self.named_by_user.get(&uid).copied().unwrap_or(0) >= limits.max_connections_per_user
-        {
-            return Err(Error::TooManyPeersOfUser(user, limits.max_connections_per_user));
-        }
+        self.admissions.admit(&peer.credentials, cgroup.clone(), limits, quotas)?;
         let name = Arc::<str>::from(format!(":1.{}", self.names_given));
         self.names_given += 1;
-        self.named += 1;
-        *self.named_by_user.entry(uid).or_default() += 1;
-        peer.name = Some(name.clone());
+        (peer.name, peer.cgroup) = (Some(name.clone()), cgroup);
         Ok(name)
     }
 }

@@ -7,8 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::error::Error;
+use crate::holdings::Holdings;
 use crate::host::MAX_INLINE_CALLS;
-use crate::{CallNote, Change, Host, PeerId, Token};
+use crate::{CallNote, Change, Host, PeerId, Quotas, Resource, Token};
+
+/// So many of a caller's calls are charged to no quota, like those in its reply slots. The usual call so meets none.
+const FREE_CALLS: usize = MAX_INLINE_CALLS;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pending {
@@ -34,17 +38,28 @@ pub(crate) struct Replies {
     by_timer: HashMap<Token, Pending>,
     /// Only callers with a call have an entry.
     tallies: HashMap<PeerId, Tally>,
+    pub holdings: Holdings,
 }
 
 impl Replies {
-    /// Checks that a call is no duplicate, and within its caller's limit, on either lane.
-    pub fn check(&self, call: Pending, limit: usize, host: &dyn Host) -> Result<(), Error> {
+    /// Checks that a call is no duplicate, and within its caller's limit, on either lane, and its user's quota.
+    pub fn check(
+        &self,
+        call: Pending,
+        limit: usize,
+        (uid, quotas): (impl FnOnce() -> Option<u32>, &Quotas),
+        host: &dyn Host,
+    ) -> Result<(), Error> {
         if self.has(call, host) {
             return Err(Error::DuplicateSerial);
         }
-        let room = limit.saturating_sub(self.count(call.caller));
+        let count = self.count(call.caller);
+        let room = limit.saturating_sub(count);
         if room <= MAX_INLINE_CALLS && host.inline_calls(call.caller) >= room {
             return Err(Error::TooManyCalls(limit));
+        }
+        if count >= FREE_CALLS {
+            self.holdings.check((call.caller, uid()), Resource::Calls, quotas)?;
         }
         Ok(())
     }
@@ -75,6 +90,7 @@ impl Replies {
         call: Pending,
         note: CallNote,
         timer: Option<(Token, Duration)>,
+        uid: impl FnOnce() -> Option<u32>,
         host: &mut dyn Host,
     ) {
         let Pending { caller, callee, serial } = call;
@@ -86,6 +102,9 @@ impl Replies {
         self.by_callee.insert((callee, caller, serial));
         let tally = self.tallies.entry(caller).or_default();
         tally.count += 1;
+        if tally.count > FREE_CALLS {
+            self.holdings.add((caller, uid()));
+        }
         tally.highest_serial = tally.highest_serial.max(serial);
         publish(caller, *tally, host);
     }
@@ -107,7 +126,8 @@ impl Replies {
             stop_timer(&mut self.by_timer, timer, host);
             self.by_callee.remove(&(callee, caller, serial));
         }
-        if self.tallies.remove(&peer).is_some() {
+        if let Some(tally) = self.tallies.remove(&peer) {
+            self.holdings.remove(peer, tally.count);
             publish(peer, Tally::default(), host);
         }
         let unanswered = self.by_callee.range(listed);
@@ -125,6 +145,9 @@ impl Replies {
         self.by_callee.remove(&(callee, caller, serial));
         match self.tallies.get_mut(&caller) {
             Some(tally) if tally.count > 1 => {
+                if tally.count > FREE_CALLS {
+                    self.holdings.remove(caller, 1);
+                }
                 tally.count -= 1;
                 publish(caller, *tally, host);
             }

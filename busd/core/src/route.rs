@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::feed::FEEDS;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
-use crate::{Bus, CallNote, DRIVER_SENDER, Host, Outgoing, PeerId};
+use crate::{Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Host, Outgoing, PeerId};
 
 /// A message on its way.
 pub(crate) struct Letter<'a> {
@@ -66,7 +66,7 @@ impl Bus {
     ) {
         let (Err(error), Some(from)) = (outcome, letter.from) else { return };
         if error.is_limit() {
-            host.refused(from, to, &error);
+            host.refused(from, to, &error.for_log());
         }
         self.send_error(letter.message.asker(from), &error, host);
     }
@@ -100,7 +100,9 @@ impl Bus {
     ) -> Result<(), Error> {
         let Letter { from, message, .. } = *letter;
         self.check_passage(from, Target::Addressee { peer: to, requested }, &message.header(), host)?;
-        let call = self.check_delivery(letter, to, host)?;
+        let cause = Cause::of_unicast(from, requested);
+        let size = Backlog { bytes: message.bytes.len(), descriptors: message.summary.unix_fds as usize };
+        let call = self.check_delivery(letter, to, cause, size, host)?;
         let outgoing = letter.stamp()?;
         self.peers.note_room(to);
         if let Some(call) = call {
@@ -108,9 +110,9 @@ impl Bus {
                 message.summary.field(field::MEMBER).and_then(|span| message.bytes.get(span.range()));
             let note = CallNote::new(host.now(), member.unwrap_or_default());
             let timer = self.settings.limits.reply_timeout.map(|after| (self.tokens.next(), after));
-            self.replies.insert(call, note, timer, host);
+            self.replies.insert(call, note, timer, || self.peers.uid(call.caller), host);
         }
-        host.send(to, &outgoing);
+        host.send_charged(to, &outgoing, cause);
         self.eavesdrop(letter, Some(to), host);
         Ok(())
     }

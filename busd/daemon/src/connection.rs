@@ -1,14 +1,16 @@
 //! One client's socket and its two queues.
 
+use crate::account::Account;
 use crate::auth::{Cookie, Door, Handshake, Identity};
 use crate::debt::{Charges, Debt};
-use crate::descriptors::{Budget, Unread};
+use crate::descriptors::{Budget, Loss, Unread};
 use crate::framing::Framed;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
 use busway_core::Credentials;
 use busway_shared::lane::LaneId;
+use bytes::Bytes;
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 use std::os::fd::OwnedFd;
@@ -49,9 +51,12 @@ pub struct Connection {
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub unread: Unread,
+    /// Messages that were taken out of the outbox, and whose senders have yet to be told.
+    pub dropped: Vec<(Bytes, Loss)>,
     /// What it sent and others have yet to take, and the same of theirs in its own queue.
     pub debt: Debt,
     pub charges: Charges,
+    pub account: Account,
     /// Since when descriptors have waited in its inbox for their message.
     pub descriptors_since: Option<Instant>,
     /// Hello has given it a name.
@@ -60,8 +65,6 @@ pub struct Connection {
     pub touched: bool,
     /// A task retries its output for as long as this is set.
     pub stall: Option<Stall>,
-    /// The log has told of a limit that it met.
-    pub refusal_logged: bool,
 }
 
 impl Connection {
@@ -79,13 +82,14 @@ impl Connection {
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             unread: Unread::new(budget),
+            dropped: Vec::new(),
             debt: Debt::default(),
             charges: Charges::default(),
+            account: Account::default(),
             descriptors_since: None,
             named: false,
             touched: false,
             stall: None,
-            refusal_logged: false,
         })
     }
 
@@ -127,25 +131,27 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits out a shortage, drops a message whose descriptors the kernel goes on refusing, and hangs up on anything else.
+    /// Waits out a shortage, drops the messages whose descriptors the kernel will not pass, and hangs up on anything
+    /// else.
     pub fn write_failed(&mut self, error: Errno) -> Result<(), Stall> {
         if matches!(error, Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS)
             || (error == Errno::TOOMANYREFS && self.unread.outwaits_refusal(std::time::Instant::now()))
         {
             return Err(Stall::Room);
         }
-        if error == Errno::TOOMANYREFS && self.outbox.discard_next() {
-            if !std::mem::replace(&mut self.refusal_logged, true) {
-                tracing::warn!(
-                    "dropping a message for {self}: the bus's clients have more unread descriptors than its \
-                     limit on open files; raise that"
-                );
-            }
-            return Ok(());
+        let is_gone = matches!(error, Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN);
+        if !is_gone && !self.outbox.descriptors().is_empty() {
+            self.drop_messages(if error == Errno::TOOMANYREFS { Loss::InFlight } else { Loss::Refused(error) }, |_| true);
+            // The task that retries sees to them.
+            return Err(Stall::Room);
         }
         self.outbox = Outbox::default();
         hang_up(self.socket.get_ref());
         Ok(())
+    }
+
+    pub fn drop_messages(&mut self, loss: Loss, doomed: impl Fn(&[OwnedFd]) -> bool) {
+        self.dropped.extend(self.outbox.extract(doomed).into_iter().map(|message| (message, loss)));
     }
 }
 

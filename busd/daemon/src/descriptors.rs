@@ -6,12 +6,13 @@
 
 use crate::connection::Stall;
 use crate::sys;
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// How long a message waits while the kernel refuses its descriptors.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -30,9 +31,49 @@ impl Budget {
         (self.open_files / 3).saturating_sub(total) / 4
     }
 
+    /// How many connections without Hello may be served, each with up to three descriptors. As many more may wait.
+    pub fn incomplete(self) -> usize {
+        (self.open_files / 16).clamp(1, 16 * 1024)
+    }
+
+    /// How many may wait in all inboxes together for the rest of their message.
+    pub fn unclaimed(self) -> usize {
+        (self.open_files / 8).max(sys::MAX_DESCRIPTORS)
+    }
+
+    /// The default of a user's quota: half of what all queues may hold, and at least one message's worth.
+    pub fn of_user(self) -> usize {
+        (self.open_files / 6).max(sys::MAX_DESCRIPTORS)
+    }
+
+    /// The default of a user's quota on connections, each of which takes a descriptor.
+    pub fn connections_of_user(self) -> usize {
+        self.open_files / 4
+    }
+
     /// How many may wait in one peer's socket.
     pub fn unread(self) -> usize {
         (self.open_files / 64).min(64)
+    }
+}
+
+/// Why a queued message with descriptors is dropped.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Loss {
+    #[error("the bus's user has more descriptors in flight than the bus's limit on open files; raise that")]
+    InFlight,
+    #[error("the kernel does not pass its descriptors to the recipient: {0}")]
+    Refused(Errno),
+    #[error("it carries a unix socket, and the recipient has read nothing for the {0:?} of pending_fd_timeout")]
+    Stale(Duration),
+}
+
+impl Loss {
+    pub fn error_name(self) -> &'static str {
+        match self {
+            Self::InFlight | Self::Stale(_) => "org.freedesktop.DBus.Error.LimitsExceeded",
+            Self::Refused(_) => "org.freedesktop.DBus.Error.NotSupported",
+        }
     }
 }
 

@@ -12,7 +12,7 @@ mod settle;
 mod tables;
 mod watchers;
 
-pub use quota::Quota;
+pub use quota::{FIRST_REGULAR_UID, Quota};
 pub use refusal::{Refusal, Refusals};
 pub use settle::Settled;
 
@@ -80,6 +80,15 @@ impl Lanes {
 
     pub fn set_max_message(&self, len: usize) {
         self.kernel.control().max_message.store(len as u64);
+    }
+
+    pub fn quota(&self) -> &Quota {
+        &self.quota
+    }
+
+    /// Lanes that have been granted keep their windows.
+    pub fn set_quotas(&mut self, quotas: busway_core::Quotas) {
+        self.quota.quotas = quotas;
     }
 
     /// Why this user may have no lane now.
@@ -182,7 +191,7 @@ impl Lanes {
                     .map(|serial| (tenant.peer, serial)),
             );
         }
-        owed.sort_unstable();
+        owed.sort_unstable_by(|one, other| other.cmp(one));
         owed
     }
 

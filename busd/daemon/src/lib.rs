@@ -1,8 +1,10 @@
 //! busd, a D-Bus message bus whose hot path runs in the kernel.
 
+mod account;
 mod activation;
 mod aside;
 mod auth;
+mod cgroup;
 mod connection;
 mod debt;
 mod descriptors;
@@ -11,6 +13,7 @@ mod framing;
 mod helper;
 mod inbox;
 mod lane;
+mod ledger;
 mod listen;
 mod log;
 #[cfg_attr(not(feature = "shaper"), path = "no_network.rs")]
@@ -20,6 +23,7 @@ mod options;
 mod outbox;
 mod privileges;
 mod process;
+mod quotas;
 mod server;
 mod settings;
 mod startup;

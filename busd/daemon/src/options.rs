@@ -172,6 +172,25 @@ impl Source {
     }
 }
 
+/// Where Busway's own file is.
+#[derive(Clone, Debug, Default)]
+pub enum OwnFile {
+    #[default]
+    None,
+    System,
+    Named(PathBuf),
+}
+
+impl OwnFile {
+    pub fn load(&self) -> Result<Own, busway_config::Error> {
+        match self {
+            Self::None => Ok(Own::default()),
+            Self::System => Own::system(),
+            Self::Named(path) => Own::load(path),
+        }
+    }
+}
+
 impl Options {
     /// A file's path is made absolute, since a bus that forks leaves its directory.
     pub fn source(&self) -> Source {
@@ -184,12 +203,15 @@ impl Options {
 
     /// Reads Busway's own file, and adds what the flags ask for.
     pub fn own(&self) -> Result<Own, busway_config::Error> {
-        let own = match &self.busway_config {
-            Some(path) => Own::load(path)?,
-            None if self.system => Own::system()?,
-            None => Own::default(),
-        };
-        Ok(own.shaping(&self.shape))
+        Ok(self.own_file().load()?.shaping(&self.shape))
+    }
+
+    pub fn own_file(&self) -> OwnFile {
+        match &self.busway_config {
+            Some(path) => OwnFile::Named(std::path::absolute(path).unwrap_or_else(|_| path.clone())),
+            None if self.system => OwnFile::System,
+            None => OwnFile::None,
+        }
     }
 
     pub fn forks(&self, configured: bool) -> bool {

@@ -4,6 +4,7 @@
 //! its message is queued, then the tables become valid, then the sender gets its turn, and only then is anything
 //! written.
 
+mod bounce;
 mod feeds;
 mod host;
 mod input;
@@ -11,6 +12,7 @@ mod inspect;
 mod leave;
 mod news;
 mod peers;
+mod quota;
 mod ration;
 mod timers;
 
@@ -19,10 +21,12 @@ pub use input::Input;
 use crate::activation::Start;
 use crate::auth::Door;
 use crate::connection::{Connection, Stall};
+use crate::descriptors::Budget;
 use crate::inbox::SCRATCH_LEN;
 use crate::lane::{Lanes, Refusal};
 use crate::settings::Settings;
 use crate::sys;
+use crate::unclaimed::Unclaimed;
 use crate::watch::Watcher;
 use busway_core::{Backlog, Bus, PeerId, Token};
 use busway_shared::wire;
@@ -54,11 +58,13 @@ pub enum Errand {
 
 pub struct Server {
     pub settings: Settings,
+    pub quotas: crate::quotas::Configured,
     pub door: Rc<Door>,
     bus: Bus,
     peers: Peers,
     next_peer: NonZeroU64,
     scratch: Box<[u8]>,
+    unclaimed: Unclaimed,
 }
 
 impl Server {
@@ -66,6 +72,7 @@ impl Server {
     pub fn new(
         settings: Settings,
         core: busway_core::Settings,
+        quotas: crate::quotas::Configured,
         door: Rc<Door>,
         lanes: Result<Lanes, String>,
         watcher: Watcher,
@@ -73,15 +80,19 @@ impl Server {
         if let Ok(lanes) = &lanes {
             lanes.set_max_message(settings.max_message);
         }
+        let limits = core.limits;
         let mut server = Self {
             settings,
+            quotas,
             door,
             bus: Bus::new(core),
             peers: Peers::new(lanes, watcher),
             next_peer: NonZeroU64::MIN,
             scratch: vec![0; SCRATCH_LEN].into(),
+            unclaimed: Unclaimed::default(),
         };
         server.peers.show_limits(&server.settings);
+        server.apply_quotas(&limits);
         server.bus.start(&mut server.peers);
         server.commit(None);
         server
@@ -94,6 +105,10 @@ impl Server {
 
     pub fn lanes(&mut self) -> Option<&mut Lanes> {
         self.peers.lanes.as_mut().ok()
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.peers.budget
     }
 
     pub fn connection(&self, peer: PeerId) -> Option<&Connection> {
@@ -116,6 +131,13 @@ impl Server {
         let Some(refusal) = self.lanes().map(|lanes| lanes.refusal(uid)) else { return false };
         if let Some(pid) = pid {
             self.peers.refusals.asked(peer, pid, refusal.unwrap_or(Refusal::HandOver));
+        }
+        if let Some(shortage @ (Refusal::Budget | Refusal::Pressure)) = refusal {
+            let cure = match shortage {
+                Refusal::Budget => "the quota `window_bytes` or the bus's limit on open files",
+                _ => "net.ipv4.tcp_mem",
+            };
+            self.log(peer, "no inline lane for", &format_args!("{}; raise {cure}", shortage.reason().1));
         }
         refusal.is_none()
     }

@@ -20,7 +20,7 @@ use crate::privileges::{self, Account};
 use crate::server::Server;
 use crate::tasks::{self, Entrance, Surroundings};
 use crate::watch::Watcher;
-use crate::{notify, process, settings};
+use crate::{notify, process, quotas, settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use busway_config::{Config, Listen, Mechanism, Own};
 use descriptors::Reports;
@@ -86,6 +86,7 @@ struct Plan {
     /// The `<user>` to become.
     user: Option<Account>,
     own: Own,
+    quotas: quotas::Configured,
 }
 
 impl Plan {
@@ -97,7 +98,11 @@ impl Plan {
         );
         let user = config.user.as_deref().map(Account::named).transpose();
         let user = user.context("cannot run as the configuration's <user>")?;
-        Ok(Self { source, listen, user, own: options.own()? })
+        let own = options.own()?;
+        let mut warnings = Vec::new();
+        let quotas = quotas::Configured::new(options.own_file(), &own, &mut warnings)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Self { source, listen, user, own, quotas })
     }
 }
 
@@ -105,7 +110,7 @@ impl Plan {
 fn serve(
     options: &Options,
     config: Config,
-    Plan { source, listen, user, own }: Plan,
+    Plan { source, listen, user, own, quotas }: Plan,
     mut sockets: Vec<OwnedFd>,
     reports: Reports,
     parent: &mut Option<Parent>,
@@ -164,7 +169,7 @@ fn serve(
     let (settings, core) = settings::derive(&config, options.systemd_activation)?;
     let quota = Quota::for_this_machine(&options.lane_user, descriptor_limit);
     let lanes = kernel.map(|kernel| Lanes::new(kernel, quota, core.hash_seed));
-    let server = Server::new(settings, core, door, lanes, watcher);
+    let server = Server::new(settings, core, quotas, door, lanes, watcher);
     drop(config);
     let entrances: Vec<_> =
         inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();

@@ -9,8 +9,10 @@ mod configuration;
 mod confinement;
 mod credentials;
 mod delivery;
+mod denial;
 mod descriptor_budget;
 mod descriptors;
+mod differential;
 mod driver;
 mod faults;
 mod feed_bounds;
@@ -33,15 +35,18 @@ mod monitors;
 mod names;
 mod oddities;
 mod order;
+mod outages;
 mod policy;
 mod policy_changes;
 mod policy_rules;
 mod privileges;
 mod programs;
+mod quotas;
 mod reference;
 mod replies;
 mod resources;
 mod shape_command;
+mod soak;
 mod startup;
 mod stats;
 mod stream_rights;
@@ -63,6 +68,9 @@ fn main() -> ExitCode {
     if let Ok(role) = std::env::var(zbus_crate::ROLE) {
         zbus_crate::play(&role);
         return ExitCode::SUCCESS;
+    }
+    if let Ok(role) = std::env::var(outages::ROLE) {
+        outages::play(&role);
     }
     let mut suite = busway_tests::Suite::default();
     for register in [
@@ -91,11 +99,16 @@ fn main() -> ExitCode {
         flights::register,
         framer::register,
         order::register,
+        differential::register,
+        soak::register,
         credentials::register,
         policy_rules::register,
         policy_changes::register,
         limits::register,
+        quotas::register,
         descriptor_budget::register,
+        denial::register,
+        outages::register,
         monitors::register,
         inspection::register,
         activation::register,

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::marshal::{Value, Writer};
 use crate::message::{Asker, Header, Message};
 use crate::route::Letter;
-use crate::{Bus, Host, Outgoing, PeerId};
+use crate::{Bus, Cause, Host, Outgoing, PeerId};
 
 fn signal<'a>(member: &'a str, destination: Option<&'a str>) -> Header<'a> {
     let (path, interface, member) = (Some(PATH), Some(NAME), Some(member));
@@ -156,15 +156,17 @@ impl Bus {
         }
         let target = Target::Addressee { peer: to, requested: header.reply_serial.is_some() };
         let allowed = if on_bus { self.check_passage(None, target, header, host) } else { Ok(()) };
-        let outcome = allowed.and_then(|()| match self.peers.get_mut(to).filter(|_| awaited) {
-            Some(peer) => {
-                if peer.check_room(host.backlog(to), &self.settings.limits).is_err() {
-                    peer.overdraft = peer.overdraft.saturating_add(message.header.len() + message.body.len());
-                }
-                host.send(to, message);
-                Ok(())
+        let outcome = allowed.and_then(|()| {
+            if !awaited {
+                return self.offer(None, to, message, host);
             }
-            None => self.offer(None, to, message, host),
+            let (cause, size) = (Cause::Asked(None), message.size());
+            let fits = self.check_queue(to, cause, size, host).is_ok();
+            if let Some(peer) = self.peers.get_mut(to) {
+                peer.overdraft = if fits { 0 } else { peer.overdraft.saturating_add(size.bytes) };
+            }
+            host.send_charged(to, message, cause);
+            Ok(())
         });
         if let Err(error) = outcome {
             self.capture_error(None, serial, &error, host);

@@ -6,6 +6,7 @@ mod description;
 mod explain;
 mod lists;
 mod page;
+mod quotas;
 
 use busway_shared::frame::kind;
 
@@ -24,6 +25,8 @@ pub(super) const INTERFACE: Interface = Interface {
         method("ListRules", &["s", "s"], "(a(ssuts)sb)", lists::rules),
         method("ListPeers", &["s", "s"], "(aa{sv}sb)", lists::peers),
         method("ListCalls", &["s", "s"], "(a(ssutss)sb)", lists::calls),
+        method("ListCharges", &["s", "s"], "(a(sa{st}tt)sb)", quotas::of_peers),
+        method("GetQuotas", &[], "(a(ua{s(tt)})b)", quotas::of_users),
         method("Explain", &["a{sv}"], "a{sv}", explain::explain),
         method("GetPrograms", &[], "(a(suss)a(susxut))", programs),
     ],

@@ -9,10 +9,12 @@ use super::{Call, NAME, Sequel};
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
 use crate::name::{Flags, Released, Transfer};
-use crate::{Bus, Change, Host, PeerId};
+use crate::{Bus, Change, Host, PeerId, Resource};
 
 pub(super) fn hello(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
-    let name = bus.peers.give_name(call.from, &bus.settings.limits)?;
+    let is_limited = bus.quotas.of(bus.peers.uid(call.from))[Resource::ConnectionsPerCgroup].is_some();
+    let cgroup = is_limited.then(|| call.host.cgroup(call.from)).flatten().map(Into::into);
+    let name = bus.peers.give_name(call.from, cgroup, &bus.settings.limits, &bus.quotas)?;
     call.host.publish(Change::Named { peer: call.from, name: &name });
     bus.classify(call.from, true, call.host);
     call.sequel = Sequel::Welcome;
@@ -32,7 +34,14 @@ pub(super) fn request(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Erro
     if bus.names.count(call.from) >= limit {
         return Err(Error::TooManyNames(caller(), limit));
     }
+    let (holder, is_new) = ((call.from, bus.peers.uid(call.from)), !bus.names.has_place(call.from, name));
+    if is_new {
+        bus.names.holdings.check(holder, Resource::Names, &bus.quotas)?;
+    }
     let (answer, transfer) = bus.names.request(name, call.from, flags);
+    if is_new && bus.names.has_place(call.from, name) {
+        bus.names.holdings.add(holder);
+    }
     bus.raise_peaks(call.from);
     bus.claim_changed(call.from, name, call.host);
     bus.announce(name, transfer, call.host);

@@ -1,10 +1,10 @@
 //! The methods of `org.freedesktop.DBus` that add and remove match rules.
 
 use super::Call;
-use crate::Bus;
 use crate::error::Error;
 use crate::marshal::Writer;
 use crate::rule::Rule;
+use crate::{Bus, Resource};
 
 pub(super) fn add(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let limit = bus.settings.limits.max_match_rules_per_connection;
@@ -16,6 +16,9 @@ pub(super) fn add(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     if eavesdrops {
         bus.check_privileged(call.from, "AddMatch", call.host)?;
     }
+    let holder = (call.from, bus.peers.uid(call.from));
+    bus.matches.holdings.check(holder, Resource::Rules, &bus.quotas)?;
+    bus.matches.holdings.add(holder);
     bus.matches.add(call.from, rule, &bus.names, call.host);
     bus.raise_peaks(call.from);
     if eavesdrops {

@@ -7,6 +7,7 @@ mod generate;
 mod list;
 mod pending;
 mod programs;
+mod quota;
 mod rules;
 mod run;
 mod shape;
@@ -34,6 +35,8 @@ pub enum Command {
     Explain(explain::Explain),
     /// Show the calls that await a reply, and mark the peers that wait for each other
     Pending(pending::Pending),
+    /// Show what each user has of its quota, and which peers hold it
+    Quota(quota::Quota),
     /// Show the BPF programs and maps
     Programs(programs::Programs),
     /// Print the broadcasts that match rules select, through a feed
@@ -60,6 +63,7 @@ impl Command {
             Self::Audit(command) => command.execute(bus),
             Self::Explain(command) => command.execute(bus),
             Self::Pending(command) => command.execute(bus),
+            Self::Quota(command) => command.execute(bus),
             Self::Programs(command) => command.execute(bus),
             Self::Subscribe(command) => command.execute(bus),
             Self::Shape(command) => command.execute(bus),

@@ -1,10 +1,11 @@
 //! Who gets a lane, and how wide a window.
 //!
 //! Windows are promised when they are given, so their sum bounds the kernel memory that unread messages can pin:
-//! an eighth of the machine's, and half of that for one user. Each lane of a user gets a little less than the one
+//! an eighth of the machine's, and for one user its `window_bytes`. Each lane of a user gets a little less than the one
 //! before, so that the first are fast and thousands still fit.
 
 use super::Refusal;
+use busway_core::{Quotas, Resource};
 use busway_shared::lane::{LANES, LaneId, PINNED_PER_MESSAGE};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ const MIN_WINDOW: u16 = 4;
 const MAX_WINDOW: u16 = 128;
 
 /// Users below this are system accounts.
-const FIRST_REGULAR_UID: u32 = 1000;
+pub const FIRST_REGULAR_UID: u32 = 1000;
 
 /// How long an answer about the kernel's TCP memory is good for.
 const PRESSURE_AGE: Duration = Duration::from_secs(1);
@@ -24,7 +25,12 @@ struct Share {
     messages: u64,
 }
 
+fn pinned(messages: u64) -> usize {
+    (messages * PINNED_PER_MESSAGE).try_into().unwrap_or(usize::MAX)
+}
+
 pub struct Quota {
+    pub quotas: Quotas,
     listed_users: Vec<u32>,
     max_lanes: u64,
     /// What all windows together may hold.
@@ -37,15 +43,13 @@ pub struct Quota {
 
 impl Quota {
     pub fn for_this_machine(lane_users: &[u32], descriptor_limit: u64) -> Self {
-        let machine = rustix::system::sysinfo();
-        #[allow(clippy::useless_conversion, reason = "it has 32 bits on some machines")]
-        let memory = u64::from(machine.totalram) * u64::from(machine.mem_unit);
         let own = rustix::process::geteuid().as_raw();
-        Self::new([lane_users, &[own]].concat(), descriptor_limit, memory)
+        Self::new([lane_users, &[own]].concat(), descriptor_limit, crate::quotas::memory())
     }
 
     fn new(listed_users: Vec<u32>, descriptor_limit: u64, memory: u64) -> Self {
         Self {
+            quotas: Quotas::default(),
             listed_users,
             // A peer on the lane takes three descriptors. A tenth are left for everything else.
             max_lanes: (descriptor_limit / 10 * 3).min(LANES as u64),
@@ -76,14 +80,27 @@ impl Quota {
 
     fn window_for(&self, uid: u32) -> Option<u16> {
         let user = self.users.get(&uid).copied().unwrap_or_default();
-        // Over any number of lanes, these sum to about a quarter of the whole.
-        let fair = self.max_messages * 8 / (user.lanes + 32).pow(2);
+        let of_user = self.quotas.of(Some(uid))[Resource::WindowBytes]
+            .map_or(self.max_messages / 2, |bytes| self.max_messages.min(bytes as u64 / PINNED_PER_MESSAGE));
+        // Over any number of lanes, these sum to about half of that.
+        let fair = of_user * 16 / (user.lanes + 32).pow(2);
         let window = u16::try_from(fair).unwrap_or(MAX_WINDOW).clamp(MIN_WINDOW, MAX_WINDOW);
         let allowed = self.admits(uid)
             && self.total.lanes < self.max_lanes
             && self.total.messages + u64::from(window) <= self.max_messages
-            && user.messages + u64::from(window) <= self.max_messages / 2;
+            && user.messages + u64::from(window) <= of_user;
         allowed.then_some(window)
+    }
+
+    /// The bytes that a lane's window can pin.
+    pub fn of_lane(&self, lane: LaneId) -> usize {
+        self.windows.get(&lane).map_or(0, |&window| pinned(window.into()))
+    }
+
+    /// The same for all lanes of each user that has one.
+    pub fn of_users(&self) -> impl Iterator<Item = (u32, usize)> {
+        let users = self.users.iter().filter(|(_, share)| share.lanes > 0);
+        users.map(|(&uid, share)| (uid, pinned(share.messages)))
     }
 
     pub fn charge(&mut self, uid: u32, lane: LaneId, window: u16) {
@@ -102,10 +119,20 @@ impl Quota {
         }
     }
 
-    fn is_tcp_under_pressure(&mut self) -> bool {
+    /// The log tells when the answer changes.
+    pub fn is_tcp_under_pressure(&mut self) -> bool {
         let known = self.pressure.filter(|(asked, _)| asked.elapsed() < PRESSURE_AGE);
         let ask = || std::fs::read_to_string("/proc/net/protocols").is_ok_and(|table| shows_pressure(&table));
-        self.pressure.insert(known.unwrap_or_else(|| (Instant::now(), ask()))).1
+        let (asked, is_short) = known.unwrap_or_else(|| (Instant::now(), ask()));
+        match (self.pressure.replace((asked, is_short)).is_some_and(|(_, was_short)| was_short), is_short) {
+            (false, true) => tracing::warn!(
+                "the kernel is short of TCP memory, so new clients get the daemon lane, and messages to those on \
+                 the inline lane may wait; raise net.ipv4.tcp_mem"
+            ),
+            (true, false) => tracing::info!("the kernel has TCP memory again"),
+            _ => {}
+        }
+        is_short
     }
 }
 

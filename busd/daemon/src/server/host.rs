@@ -6,7 +6,8 @@ use crate::framing::Framing;
 use crate::lane::Lanes;
 use crate::sys;
 use busway_core::{
-    Backlog, Change, Credentials, Denial, Ground, Host, Launch, Outgoing, PeerId, Service, Status, Token,
+    Backlog, Cause, Change, Credentials, Denial, Ground, Host, Launch, Outgoing, PeerId, Service, Shortage,
+    Status, Token, Usage,
 };
 use busway_shared::lane::Decline;
 use std::collections::BTreeMap;
@@ -17,17 +18,53 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::field::display;
 
-impl Host for Peers {
-    fn send(&mut self, to: PeerId, message: &Outgoing) {
-        let Some(connection) = self.connections.get_mut(&to) else { return };
+impl Peers {
+    /// Queues a message, and says whether it is one to charge for.
+    fn enqueue(&mut self, to: PeerId, message: &Outgoing) -> bool {
+        let Some(connection) = self.connections.get_mut(&to) else { return false };
+        let (earlier, size) = (connection.outbox.backlog(), message.size());
         if !std::mem::replace(&mut connection.touched, true) {
-            self.touched.push((to, connection.outbox.backlog()));
+            self.touched.push((to, earlier));
             if let (Some(lane), Ok(lanes)) = (connection.lane, &self.lanes) {
                 lanes.cell(lane).hold();
             }
         }
         connection.outbox.push(message, connection.lane.is_some());
-        self.queued_descriptors += message.descriptors.as_deref().map_or(0, <[_]>::len);
+        self.queued_descriptors += size.descriptors;
+        earlier.charges(size)
+    }
+}
+
+impl Host for Peers {
+    fn send(&mut self, to: PeerId, message: &Outgoing) {
+        self.enqueue(to, message);
+    }
+
+    fn send_charged(&mut self, to: PeerId, message: &Outgoing, cause: Cause) {
+        if self.enqueue(to, message)
+            && let Some((route, connection)) = self.route(to, cause).zip(self.connections.get(&to))
+        {
+            self.ledger.charge(route, message.size(), &connection.outbox);
+        }
+    }
+
+    fn check_quota(&self, to: PeerId, cause: Cause, size: Backlog) -> Result<(), Shortage> {
+        let Some((route, connection)) = self.route(to, cause).zip(self.connections.get(&to)) else {
+            return Ok(());
+        };
+        self.ledger.check(route, size, connection.outbox.backlog())
+    }
+
+    fn usage(&self, peer: PeerId) -> Usage {
+        self.usage_of(peer).unwrap_or_default()
+    }
+
+    fn usage_by_user(&self) -> BTreeMap<Option<u32>, Usage> {
+        self.usage_of_users()
+    }
+
+    fn cgroup(&self, peer: PeerId) -> Option<String> {
+        self.connections.get(&peer)?.credentials.pid.map(crate::cgroup::of)
     }
 
     fn backlog(&self, peer: PeerId) -> Backlog {
@@ -42,10 +79,11 @@ impl Host for Peers {
     }
 
     fn publish(&mut self, change: Change<'_>) {
-        if let Change::Named { peer, .. } = change
+        if let Change::Named { peer, name } = change
             && let Some(connection) = self.connections.get_mut(&peer)
         {
             connection.named = true;
+            connection.account.name = Some(name.into());
             self.refusals.named(peer, connection.credentials.pid, connection.lane.is_some());
         }
         if let Ok(lanes) = &mut self.lanes {
@@ -86,19 +124,12 @@ impl Host for Peers {
             .is_some_and(|((_, caller), callee)| caller.take(serial, callee))
     }
 
-    /// Logs once for each peer at fault, so that a flood does not become one in the log.
     fn refused(&mut self, from: PeerId, to: Option<PeerId>, why: &dyn Display) {
-        let Some(connection) = self.connections.get_mut(&from) else { return };
-        if std::mem::replace(&mut connection.refusal_logged, true)
-            || !self.warnings.allows(connection.credentials.uid)
-        {
-            return;
+        if let Some(connection) = self.connections.get_mut(&from) {
+            connection.account.refused += 1;
         }
-        let from = connection.to_string();
-        match to.and_then(|to| self.connections.get(&to)) {
-            Some(to) => tracing::warn!("refusing a message from {from} to {to}: {why}"),
-            None => tracing::warn!("refusing a message between {from} and the bus: {why}"),
-        }
+        let action = if to.is_some() { "refusing a message from" } else { "refusing a message from or for" };
+        self.complain(action, from, to, why);
     }
 
     fn denied(&mut self, Denial { peer, what, ground }: Denial<'_>) {

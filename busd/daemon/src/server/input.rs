@@ -9,7 +9,9 @@ use crate::lane::Settled;
 use crate::sys;
 use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
+use std::collections::VecDeque;
 use std::mem;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -24,7 +26,8 @@ pub enum Input {
     More,
     /// A message waits until the peer's flight is settled: call again soon.
     Unsettled(Settled),
-    /// Too much of what it sent waits in the queues of others, so nothing was read: call again later.
+    /// Too much of what it sent waits in the queues of others, or it is being slowed, so nothing was read: call
+    /// again later.
     Indebted,
     /// The peer has hung up, and the framer has yet to see its last bytes: call again soon.
     Unparsed,
@@ -42,7 +45,10 @@ enum Offence {
     Handshake(#[from] AuthError),
     #[error(transparent)]
     Message(#[from] Violation),
-    #[error("it sent descriptors, but not their message within the {0:?} of pending_fd_timeout")]
+    #[error(
+        "it sent descriptors, but not their message within the {0:?} of pending_fd_timeout; raise that <limit> \
+         to wait longer"
+    )]
     PendingDescriptors(Duration),
     #[error("it goes on with the handshake without reading the answers")]
     Unread,
@@ -85,8 +91,10 @@ impl Server {
         is_remote.then(|| connection.framed.insert(Framed::default()).bell.clone())
     }
 
-    /// Frees the mailbox of a peer whose input has ended.
+    /// Frees the mailbox and the unclaimed descriptors of a peer whose input has ended.
     pub fn end_input(&mut self, peer: PeerId) {
+        self.peers.connections.get_mut(&peer).into_iter().for_each(|one| one.inbox.strip());
+        self.count_unclaimed(peer, false);
         if let (Some(framing), Some(connection)) =
             (&mut self.peers.framing, self.peers.connections.get_mut(&peer))
         {
@@ -124,7 +132,11 @@ impl Server {
         if connection.descriptors_since.is_some_and(|since| since.elapsed() >= patience) {
             return Err(Offence::PendingDescriptors(patience));
         }
-        if !closing && connection.debt.reaches(self.settings.max_incoming) {
+        let is_strained = |route, now| self.peers.ledger.strain(route, now).is_some();
+        if !closing
+            && (connection.debt.reaches(self.settings.max_incoming)
+                || connection.account.is_paused(std::time::Instant::now, is_strained))
+        {
             return Ok(Input::Indebted);
         }
         let is_open = matches!(connection.phase, Phase::Open { .. });
@@ -167,8 +179,11 @@ impl Server {
         let Phase::Handshake(handshake) = &mut connection.phase else { return Ok(Progress::NeedMore) };
         let mut answers = Vec::new();
         let progress = handshake.feed(&mut connection.inbox.bytes, &mut answers);
-        if let Ok(Progress::Done { accepts_descriptors, identity }) = progress {
-            connection.open(identity, accepts_descriptors);
+        match progress {
+            Ok(Progress::Done { accepts_descriptors, identity }) => connection.open(identity, accepts_descriptors),
+            // They came with no message.
+            Ok(Progress::NeedMore) => connection.inbox.descriptors.clear(),
+            _ => {}
         }
         let credentials = connection.credentials.clone();
         if connection.outbox.backlog().bytes > MAX_UNREAD_ANSWERS {
@@ -203,21 +218,39 @@ impl Server {
         let descriptors = inbox.descriptors.len();
         self.peers.speaker = Some(peer);
         let mut dispatch_all = || {
-            while let Some(message) = inbox.next_message(self.settings.max_message)? {
+            while let (is_stripped, Some(message)) = (inbox.is_stripped(), inbox.next_message(self.settings.max_message)?) {
                 self.peers.messages += 1;
                 taken.bytes += message.len();
-                self.bus.handle_message(peer, message, &mut inbox.descriptors, &mut self.peers)?;
+                if is_stripped {
+                    self.bus.handle_stripped(peer, message, &mut self.peers)?;
+                } else {
+                    self.handle_message(peer, message, &mut inbox.descriptors)?;
+                }
             }
             Ok(Settled::Yes)
         };
         let outcome = dispatch_all();
         taken.descriptors = descriptors - inbox.descriptors.len();
+        if inbox.is_stripped() {
+            // No later message has begun, so these are more of its own.
+            inbox.descriptors.clear();
+        }
         if let Some(connection) = self.peers.connections.get_mut(&peer) {
-            let earlier = connection.descriptors_since.filter(|_| taken.descriptors == 0);
-            connection.descriptors_since =
-                (!inbox.descriptors.is_empty()).then(|| earlier.unwrap_or_else(Instant::now));
             connection.inbox = inbox;
         }
+        self.count_unclaimed(peer, taken.descriptors > 0);
         outcome
+    }
+
+    /// Several writes can bring more descriptors than one message may have, and than its recipient has room for.
+    fn handle_message(&mut self, peer: PeerId, message: Bytes, descriptors: &mut VecDeque<OwnedFd>) -> Result<(), Offence> {
+        let most = self.settings.max_message_descriptors;
+        let mut beyond = descriptors.split_off(most.min(descriptors.len()));
+        let outcome = self.bus.handle_message(peer, message, descriptors, &mut self.peers);
+        descriptors.append(&mut beyond);
+        match outcome {
+            Err(Violation::MissingDescriptors { declared, .. }) if declared > most => Err(InputError::Descriptors(most).into()),
+            outcome => Ok(outcome?),
+        }
     }
 }

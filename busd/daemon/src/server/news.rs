@@ -48,6 +48,7 @@ impl Server {
         }
         self.peers.show_limits(&settings);
         self.settings = settings;
+        self.apply_quotas(&limits);
         self.bus.reload(config.policy, limits, config.services, &mut self.peers);
         self.commit(None);
     }

@@ -9,6 +9,7 @@ use crate::descriptors::Budget;
 use crate::feed::Feeds;
 use crate::framing::Framing;
 use crate::lane::{Lanes, Refusals};
+use crate::ledger::Ledger;
 use crate::watch::Watcher;
 use busway_core::{Backlog, PeerId, Token};
 use busway_shared::lane::{Cell, LaneId};
@@ -35,6 +36,7 @@ pub struct Peers {
     pub budget: Budget,
     /// How many descriptors are in all queues together.
     pub queued_descriptors: usize,
+    pub ledger: Ledger,
     pub errands: VecDeque<Errand>,
     pub timers: Timers<Token>,
     pub watcher: Watcher,
@@ -57,6 +59,7 @@ impl Peers {
             speaker: None,
             budget: Budget::of_this_process(),
             queued_descriptors: 0,
+            ledger: Ledger::default(),
             errands: VecDeque::new(),
             timers: Timers::new(),
             watcher,
@@ -75,11 +78,14 @@ impl Peers {
     }
 
     /// Forgets a connection with all that is queued for it, and returns its lane.
-    pub fn remove(&mut self, peer: PeerId) -> Option<LaneId> {
-        let connection = self.connections.remove(&peer)?;
+    pub fn remove(&mut self, peer: PeerId) {
+        let Some(connection) = self.connections.remove(&peer) else { return };
         self.refusals.forget(peer);
+        self.ledger.close(peer);
+        if let Some((uid, bytes)) = connection.account.unfinished {
+            self.ledger.resize_unfinished(uid, bytes, 0);
+        }
         self.queued_descriptors -= connection.outbox.backlog().descriptors;
-        connection.lane
     }
 
     pub fn notice_changes(&mut self) {
@@ -100,6 +106,7 @@ impl Peers {
         };
         self.queued_descriptors -= descriptors - connection.outbox.backlog().descriptors;
         connection.charges.release(&connection.outbox);
+        self.ledger.release(peer, &connection.outbox);
         outcome
     }
 
@@ -124,7 +131,9 @@ impl Peers {
             }
         }
         self.touched = touched;
-        if let Some((sender, taken)) = input.filter(|_| !left.is_empty()) {
+        let Some((sender, taken)) = input else { return };
+        self.count_unfinished(sender);
+        if !left.is_empty() {
             self.charge(sender, taken, left);
         }
     }
@@ -135,8 +144,14 @@ impl Peers {
         left.retain(|&(peer, amount)| peer != sender && amount.bytes > 0);
         let sum =
             left.iter().fold(Backlog::default(), |sum, &(_, one)| combine(sum, one, usize::saturating_add));
-        let Some(sender) = self.connections.get(&sender) else { return };
-        let charge = sender.debt.charge(combine(sum, taken, usize::min));
+        self.slow(sender, &left);
+        let Some(debt) = self.connections.get(&sender).map(|sender| &sender.debt) else { return };
+        let charge = debt.charge(combine(sum, taken, usize::min));
+        if debt.reaches(self.max_incoming) {
+            let why = "too much of what it sent waits for others to read it; to raise that, set \
+                       <limit name=\"max_incoming_bytes\"> or max_incoming_unix_fds in the bus's configuration";
+            self.complain("pausing the messages from", sender, None, &why);
+        }
         for (peer, _) in left {
             if let Some(connection) = self.connections.get_mut(&peer) {
                 connection.charges.keep(charge.clone(), &connection.outbox);

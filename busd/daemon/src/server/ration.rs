@@ -1,6 +1,7 @@
 //! How many lines clients can cause in the log. Each user has a ration, so that one cannot hide another's lines.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
 use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_secs(10);
@@ -13,6 +14,8 @@ const MAX_USERS: usize = 64;
 pub struct Ration {
     since: Option<Instant>,
     lines: HashMap<Option<u32>, u32>,
+    /// By the hash of its subject: when a line was last logged, and how often it was left out since.
+    told: HashMap<u64, (Instant, u64)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +29,33 @@ enum Share {
 impl Ration {
     /// Whether to log another line about this user. The log tells when the answer becomes no.
     pub fn allows(&mut self, uid: Option<u32>) -> bool {
-        let share = self.take(uid, Instant::now());
+        self.allows_at(uid, Instant::now())
+    }
+
+    /// The same for a line that a flood would repeat, which is logged once a period and so leaves its user's ration
+    /// to the others. Gives how often it was left out.
+    pub fn allows_again(&mut self, uid: Option<u32>, subject: impl Hash) -> Option<u64> {
+        self.allows_again_at(uid, subject, Instant::now())
+    }
+
+    fn allows_again_at(&mut self, uid: Option<u32>, subject: impl Hash, now: Instant) -> Option<u64> {
+        let subject = self.told.hasher().hash_one(subject);
+        let repeats = match self.told.get_mut(&subject) {
+            Some((told, repeats)) if now - *told < PERIOD => {
+                *repeats += 1;
+                return None;
+            }
+            Some((_, repeats)) => *repeats,
+            None => 0,
+        };
+        self.allows_at(uid, now).then(|| {
+            self.told.insert(subject, (now, 0));
+            repeats
+        })
+    }
+
+    fn allows_at(&mut self, uid: Option<u32>, now: Instant) -> bool {
+        let share = self.take(uid, now);
         if share == Share::Exhausted {
             let who = uid.map_or("somebody".into(), |uid| format!("uid {uid}"));
             tracing::warn!("{who} causes too many lines like these; leaving them out for up to {PERIOD:?}");
@@ -38,6 +67,7 @@ impl Ration {
         if self.since.is_none_or(|since| now - since >= PERIOD) {
             self.since = Some(now);
             self.lines.clear();
+            self.told.retain(|_, (told, _)| now - *told < 6 * PERIOD);
         }
         let has_own = self.lines.len() < MAX_USERS || self.lines.contains_key(&uid);
         let lines = self.lines.entry(uid.filter(|_| has_own)).or_default();
@@ -61,6 +91,15 @@ mod tests {
         let next = [1, 1, 2].map(|uid| ration.take(Some(uid), now));
         assert_eq!(next, [Share::Exhausted, Share::Nothing, Share::Line]);
         assert_eq!(ration.take(Some(1), now + PERIOD), Share::Line);
+    }
+
+    #[test]
+    fn a_repeated_line_comes_once_a_period_with_its_count_and_hides_no_other() {
+        let (mut ration, now) = (Ration::default(), Instant::now());
+        let lines = (0..1000).filter_map(|_| ration.allows_again_at(Some(1), "flood", now));
+        assert_eq!(lines.collect::<Vec<_>>(), [0]);
+        assert_eq!(ration.allows_again_at(Some(1), "other", now), Some(0));
+        assert_eq!(ration.allows_again_at(Some(1), "flood", now + PERIOD), Some(999));
     }
 
     #[test]

@@ -74,13 +74,18 @@ pub fn soon(daemon: &Rc<Daemon>) {
 
 pub async fn load(daemon: Rc<Daemon>) {
     let source = daemon.reloader.source.clone();
-    let previous = daemon.with(|server| server.history());
-    match aside(move || source.load_after(Some(&previous)).map_err(io::Error::other)).await.flatten() {
-        Ok(mut config) => {
+    let (previous, quotas) = daemon.with(|server| (server.history(), server.quotas.clone()));
+    let load = move || {
+        let mut config = source.load_after(Some(&previous)).map_err(io::Error::other)?;
+        Ok((quotas.reread(&mut config.warnings), config))
+    };
+    match aside(load).await.flatten() {
+        Ok((quotas, mut config)) => {
+            daemon.with(|server| server.quotas = quotas);
             let unmediated = config.mediation().map(|why| format!("{why}; the running bus goes without"));
             daemon.reloader.complain(config.warnings.drain(..).chain(unmediated).collect());
             daemon.with(|server| server.reload(config));
-            daemon.lobby.room.notify_waiters();
+            super::accept::usher(&daemon);
         }
         Err(error) => {
             daemon.reloader.complain(vec![format!("cannot reload, so the old configuration stays: {error}")]);

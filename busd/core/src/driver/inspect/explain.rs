@@ -129,7 +129,7 @@ impl Rehearsal<'_> {
         for (monitor, positions) in by_peer(&self.bus.monitoring(letter, to)) {
             let rules = self.bus.watchers.monitors.get(&monitor);
             let rules = texts(positions.filter_map(|at| Some(&rules?.get(at)?.0)));
-            let outcome = self.bus.check_offer(monitor, letter.descriptors.is_some(), self.host);
+            let outcome = self.bus.check_offer(letter.from, monitor, self.size, self.host);
             self.list(self.name(monitor), "monitor", rules, [None, None], &outcome);
         }
         outcome
@@ -172,7 +172,9 @@ impl Rehearsal<'_> {
         let awaited = |call| self.assumes_call || self.bus.replies.has(call, self.host);
         let requested = message.is_reply() && call.is_some_and(awaited);
         let (rulings, outcome) = self.judge(Target::Addressee { peer: to, requested });
-        let outcome = outcome.and_then(|()| self.bus.check_delivery(self.letter, to, self.host).map(drop));
+        let cause = crate::Cause::of_unicast(from, requested);
+        let outcome = outcome
+            .and_then(|()| self.bus.check_delivery(self.letter, to, cause, self.size, self.host).map(drop));
         self.list(self.name(to), "destination", Vec::new(), rulings, &outcome);
         outcome
     }
@@ -219,7 +221,7 @@ impl Rehearsal<'_> {
             let rules = texts(ids.filter_map(|id| Some(&self.bus.matches.get(id)?.rule)));
             let (rulings, outcome) = self.judge(Target::Subscriber(to));
             let outcome =
-                outcome.and_then(|()| self.bus.check_offer(to, self.size.descriptors > 0, self.host));
+                outcome.and_then(|()| self.bus.check_offer(self.letter.from, to, self.size, self.host));
             self.list(self.name(to), role, rules, rulings, &outcome);
         }
     }
