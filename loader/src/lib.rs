@@ -21,5 +21,5 @@ pub use feed::{Datagram, FeedFilter, Publisher, Receipt};
 pub use framer::{Framer, Remainder, Tenancy};
 pub use inventory::{Inventory, MapRow, ProgramRow};
 pub use kernel::{Kernel, Probed};
-pub use network::{Network, Pair};
+pub use network::{Network, Pair, RESERVE};
 pub use programs::{Handles, Programs};

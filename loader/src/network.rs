@@ -12,6 +12,10 @@ use std::time::Duration;
 /// A handshake over loopback takes no time, unless a client floods the listener.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// How many bytes a pair's near end can send or queue while the machine has no TCP memory left. The kernel grants
+/// that only within a memory cgroup, and takes it back for a while after a longer message.
+pub const RESERVE: usize = 4096;
+
 /// Two connected TCP sockets.
 #[derive(Debug)]
 pub struct Pair {
@@ -46,6 +50,7 @@ impl Network {
         let near = TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
         // Its last close then leaves no port in TIME-WAIT.
         sockopt::set_socket_linger(&near, Some(Duration::ZERO))?;
+        let _ = sys::reserve_memory(near.as_fd(), RESERVE);
         let ours = near.local_addr()?;
         loop {
             let (far, from) = listener.accept()?;

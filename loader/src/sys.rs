@@ -78,6 +78,17 @@ pub fn leave_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
 }
 
+/// Sets memory aside for a socket, which the kernel then does not reclaim.
+pub fn reserve_memory(socket: BorrowedFd<'_>, bytes: usize) -> io::Result<()> {
+    const SO_RESERVE_MEM: libc::c_int = 73;
+    let bytes = libc::c_int::try_from(bytes).map_err(io::Error::other)?;
+    // SAFETY: this option reads one `int`, which has the 4 bytes given.
+    let result = unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_RESERVE_MEM, (&raw const bytes).cast(), 4)
+    };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// Brings up the loopback interface of the namespace that `socket` is in.
 #[expect(clippy::cast_possible_truncation, reason = "the flag is 1")]
 pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {

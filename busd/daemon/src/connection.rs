@@ -141,7 +141,10 @@ impl Connection {
         }
         let is_gone = matches!(error, Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN);
         if !is_gone && !self.outbox.descriptors().is_empty() {
-            self.drop_messages(if error == Errno::TOOMANYREFS { Loss::InFlight } else { Loss::Refused(error) }, |_| true);
+            self.drop_messages(
+                if error == Errno::TOOMANYREFS { Loss::InFlight } else { Loss::Refused(error) },
+                |_| true,
+            );
             // The task that retries sees to them.
             return Err(Stall::Room);
         }

@@ -64,7 +64,9 @@ pub enum Loss {
     InFlight,
     #[error("the kernel does not pass its descriptors to the recipient: {0}")]
     Refused(Errno),
-    #[error("it carries a unix socket, and the recipient has read nothing for the {0:?} of pending_fd_timeout")]
+    #[error(
+        "it carries a unix socket, and the recipient has read nothing for the {0:?} of pending_fd_timeout"
+    )]
     Stale(Duration),
 }
 

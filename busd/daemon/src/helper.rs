@@ -92,6 +92,12 @@ impl Helper {
         Ok(self.ask(FEED, watched).await?.map(|[socket]| socket))
     }
 
+    /// Waits for the helper's end, while no answer is due.
+    pub async fn end(&self, watched: &AsyncFd<OwnedFd>) -> anyhow::Error {
+        let unasked = watched.async_io(Interest::READABLE, |_| self.answer()).await;
+        unasked.map_or_else(Into::into, |_| anyhow!("it answered without being asked"))
+    }
+
     async fn ask<const N: usize>(
         &self,
         request: u8,

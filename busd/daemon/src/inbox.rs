@@ -21,12 +21,10 @@ const _: () = assert!(SCRATCH_LEN >= size_of::<Mailbox>());
 pub enum InputError {
     #[error("it sent an invalid message: {0}")]
     Frame(Fault),
-    #[error("it sent a message of {0} bytes, and max_message_size is {1}")]
+    #[error("it sent a message of {0} bytes, and max_message_size is {1}; raise that <limit> to allow it")]
     TooLong(usize, usize),
-    #[error("it sent more than the {0} descriptors of max_message_unix_fds")]
+    #[error("it sent more than the {0} descriptors of max_message_unix_fds; raise that <limit> to allow it")]
     Descriptors(usize),
-    #[error("the bus has no room for the descriptors that it sent; raise the bus's limit on open files")]
-    NoRoom,
     #[error("it sent urgent data, which D-Bus has no use for")]
     Urgent,
 }
@@ -46,6 +44,8 @@ pub struct Inbox {
     pub bytes: BytesMut,
     pub descriptors: VecDeque<OwnedFd>,
     received: u64,
+    /// The messages that begin before this many bytes have lost their descriptors.
+    stripped: u64,
 }
 
 impl Inbox {
@@ -62,25 +62,38 @@ impl Inbox {
         if held > max_descriptors {
             return Err(InputError::Descriptors(max_descriptors));
         }
-        let count = match sys::receive(socket, &mut scratch[..room], &mut self.descriptors) {
-            Ok(count @ 1..) => count,
+        let (count, is_whole) = match sys::receive_some(socket, &mut scratch[..room], &mut self.descriptors) {
+            Ok(received @ (1.., _)) => received,
             Err(Errno::AGAIN) => return Ok(Rest::Nothing),
             Err(Errno::INTR | Errno::NOMEM | Errno::NOBUFS) => return Ok(Rest::Perhaps),
-            Err(Errno::MFILE) => return Err(InputError::NoRoom),
-            Ok(0) | Err(_) => return Ok(Rest::End),
+            Ok(_) | Err(_) => return Ok(Rest::End),
         };
         let new = self.descriptors.len() - held;
         if new > max_descriptors {
             return Err(InputError::Descriptors(max_descriptors));
         }
         self.append(&scratch[..count]);
+        if !is_whole {
+            self.strip();
+        }
         // A read stops early only at the end of the queue, or behind descriptors.
-        Ok(if count < room && new == 0 { Rest::Nothing } else { Rest::Perhaps })
+        Ok(if count < room && new == 0 && is_whole { Rest::Nothing } else { Rest::Perhaps })
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.received += bytes.len() as u64;
+    }
+
+    /// Closes the descriptors of all messages that have begun. Which are whose is known only once those are complete.
+    pub fn strip(&mut self) {
+        self.descriptors.clear();
+        self.stripped = self.received;
+    }
+
+    /// Whether the next message has lost its descriptors, if it had any. Those that are here belong to later ones.
+    pub fn is_stripped(&self) -> bool {
+        self.consumed() < self.stripped
     }
 
     /// How many of the peer's bytes have been taken out.

@@ -3,7 +3,13 @@
 //! On standard error and in syslog an event is one line, whatever a client has put into it. The journal's
 //! protocol keeps fields apart by their lengths.
 
+mod spool;
+
+use rustix::fs::FileType;
+use spool::Spool;
 use std::fmt::{self, Debug, Write};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 use syslog_tracing::{Facility, Options, Syslog};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -11,6 +17,7 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, Registry, registry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sinks {
@@ -20,22 +27,61 @@ pub enum Sinks {
     Both,
 }
 
+/// How long the bus puts off its exit for lines that are not written yet.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The sinks that can make their writer wait.
+static SPOOLS: OnceLock<Vec<Spool>> = OnceLock::new();
+
 /// Only the first call has an effect.
 pub fn start(sinks: Sinks) {
-    let stderr = (sinks != Sinks::System).then(|| lines().with_writer(std::io::stderr));
-    let journal = (sinks != Sinks::Stderr).then(tracing_journald::layer).and_then(Result::ok);
-    let journal = journal
-        .map(|layer| layer.with_syslog_identifier("busd".into()).with_field_prefix(Some("BUSD".into())));
-    let syslog = (sinks != Sinks::Stderr && journal.is_none())
-        .then(|| Syslog::new(c"busd", Options::LOG_PID, Facility::Daemon))
-        .flatten()
-        .map(|syslog| lines().with_level(false).with_writer(syslog));
-    let _ = tracing_subscriber::registry()
-        .with(stderr)
-        .with(journal)
-        .with(syslog)
-        .with(LevelFilter::INFO)
-        .try_init();
+    SPOOLS.get_or_init(|| {
+        let is_file = rustix::fs::fstat(std::io::stderr())
+            .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
+        let stderr = (sinks != Sinks::System).then(|| spool(lines().with_writer(std::io::stderr)));
+        let system = (sinks != Sinks::Stderr).then(system_log).flatten();
+        let layers = registry().with(stderr.clone()).with(system.clone());
+        let _ = layers.with(LevelFilter::INFO).try_init();
+        stderr.filter(|_| !is_file).into_iter().chain(system).collect()
+    });
+}
+
+fn system_log() -> Option<Spool> {
+    if let Ok(journal) = tracing_journald::layer() {
+        return Some(spool(
+            journal.with_syslog_identifier("busd".into()).with_field_prefix(Some("BUSD".into())),
+        ));
+    }
+    let syslog = Syslog::new(c"busd", Options::LOG_PID, Facility::Daemon)?;
+    Some(spool(lines().with_level(false).with_writer(syslog)))
+}
+
+fn spool(sink: impl Layer<Registry> + Send + Sync) -> Spool {
+    Spool::new(registry().with(sink).with(LevelFilter::INFO).into())
+}
+
+/// Dropping it gives the log a moment to catch up.
+pub struct Detached(());
+
+/// From now on nobody waits for the log. This starts threads, so it must come after the last change of privileges.
+pub fn detach() -> Detached {
+    for spool in SPOOLS.get().into_iter().flatten() {
+        if let Err(error) = spool.detach() {
+            tracing::warn!("no thread for the log ({error}), so the bus waits whenever that is not read");
+        }
+    }
+    Detached(())
+}
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        let start = Instant::now();
+        while !SPOOLS.get().into_iter().flatten().all(Spool::is_idle) && start.elapsed() < EXIT_PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        // The error that ends the bus is still to come.
+        SPOOLS.get().into_iter().flatten().filter(|spool| spool.is_idle()).for_each(Spool::attach);
+    }
 }
 
 type Lines<S, F> = tracing_subscriber::fmt::Layer<

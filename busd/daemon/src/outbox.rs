@@ -82,9 +82,24 @@ impl Outbox {
         Some(first.bytes.len() + others.map(|piece| piece.bytes.len()).sum::<usize>())
     }
 
-    /// Removes the next message, unless some of it has been written.
-    pub fn discard_next(&mut self) -> bool {
-        self.next_whole().map(|len| self.advance(len)).is_some()
+    /// Takes out the messages whose descriptors are still here and `doomed`. They count as having left.
+    pub fn extract(&mut self, doomed: impl Fn(&[OwnedFd]) -> bool) -> Vec<Bytes> {
+        let (mut messages, mut is_doomed) = (Vec::<Vec<u8>>::new(), false);
+        self.pieces.retain(|piece| {
+            if piece.begins {
+                is_doomed = piece.descriptors.as_deref().is_some_and(&doomed);
+                messages.extend(is_doomed.then(Vec::new));
+            }
+            let Some(message) = messages.last_mut().filter(|_| is_doomed) else { return true };
+            if !(piece.begins && *piece.bytes == [wire::DESCRIPTORS]) {
+                message.extend_from_slice(&piece.bytes);
+            }
+            self.backlog.descriptors -= piece.descriptors.as_deref().map_or(0, <[_]>::len);
+            self.backlog.bytes -= piece.bytes.len();
+            self.written += piece.bytes.len() as u64;
+            false
+        });
+        messages.into_iter().map(Bytes::from).collect()
     }
 
     /// Calls `write` with up to `limit` of the next bytes, and removes as many as it took. Returns whether it
@@ -180,12 +195,14 @@ mod tests {
     }
 
     #[test]
-    fn a_discarded_message_takes_its_token_and_descriptors_along() {
+    fn an_extracted_message_takes_its_token_and_descriptors_along_unless_it_is_begun() {
         let mut outbox = Outbox::default();
-        outbox.push(&message("ab", "c", 1), true);
-        outbox.push(&message("d", "e", 0), true);
-        assert!(outbox.discard_next());
-        assert_eq!(write(&mut outbox, 1), (b"d".to_vec(), 0));
-        assert!(!outbox.discard_next());
+        for one in [message("a", "b", 2), message("cd", "e", 2), message("f", "g", 0), message("h", "", 1)] {
+            outbox.push(&one, true);
+        }
+        write(&mut outbox, 1);
+        assert_eq!(outbox.extract(|descriptors| descriptors.len() == 2), ["cde"]);
+        assert_eq!(outbox.backlog(), Backlog { bytes: 6, descriptors: 1 });
+        assert_eq!(write(&mut outbox, 9), (b"abfg".to_vec(), 0));
     }
 }

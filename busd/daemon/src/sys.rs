@@ -42,6 +42,16 @@ pub fn receive(
     bytes: &mut [u8],
     descriptors: &mut impl Extend<OwnedFd>,
 ) -> rustix::io::Result<usize> {
+    let (count, is_whole) = receive_some(socket, bytes, descriptors)?;
+    if is_whole { Ok(count) } else { Err(Errno::MFILE) }
+}
+
+/// Like [`receive`], but says whether all descriptors came.
+pub fn receive_some(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    descriptors: &mut impl Extend<OwnedFd>,
+) -> rustix::io::Result<(usize, bool)> {
     let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received =
@@ -51,7 +61,7 @@ pub fn receive(
             descriptors.extend(rights);
         }
     }
-    if received.flags.contains(ReturnFlags::CTRUNC) { Err(Errno::MFILE) } else { Ok(received.bytes) }
+    Ok((received.bytes, !received.flags.contains(ReturnFlags::CTRUNC)))
 }
 
 pub fn is_unix(socket: impl AsFd) -> io::Result<bool> {

@@ -5,6 +5,7 @@ mod backoff;
 mod bell;
 mod feeds;
 mod hand_over;
+mod lobby;
 mod output;
 mod peer;
 mod reload;
@@ -17,8 +18,8 @@ use crate::helper::Helper;
 use crate::listen::Listener;
 use crate::options::Source;
 use crate::server::{Errand, Server};
-use crate::{notify, sys};
-use accept::Lobby;
+use crate::{log, notify, sys};
+use accept::Reception;
 use anyhow::Result;
 use busway_core::Token;
 use hand_over::Stock;
@@ -60,7 +61,7 @@ struct Daemon {
     /// Told when a timer expires sooner than all others.
     wound: Notify,
     stock: Stock,
-    lobby: Lobby,
+    reception: Reception,
     reloader: Reloader,
     starter: Starter,
     kills: Kills<Token>,
@@ -105,6 +106,7 @@ impl Daemon {
 
 /// Serves until SIGTERM or SIGINT. It calls `ready` once those and SIGHUP would be handled.
 pub fn run(server: Server, surroundings: Surroundings<'_>, ready: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _log = log::detach();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = LocalSet::new().block_on(&runtime, serve(server, surroundings, ready));
     // A thread may be stuck in a file system.
@@ -132,7 +134,7 @@ async fn serve(
         unmarked: Notify::new(),
         wound: Notify::new(),
         stock: Stock::new(helper),
-        lobby: Lobby::default(),
+        reception: Reception::default(),
         reloader: Reloader::new(source),
         starter,
         kills: Kills::new(),
@@ -146,6 +148,7 @@ async fn serve(
         let listener = sys::watch(listener.socket.try_clone()?, Interest::READABLE)?;
         spawn_local(accept::accept(daemon.clone(), listener, inline));
     }
+    spawn_local(accept::attend(daemon.clone()));
     bell::listen(&daemon)?;
     reload::listen(&daemon)?;
     spawn_local(keep_time(daemon.clone()));

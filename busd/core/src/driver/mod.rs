@@ -4,6 +4,7 @@
 //! runs only after its call's signature was checked, and changes nothing if it fails.
 
 mod activation;
+mod bounce;
 mod connection;
 mod credentials;
 mod dbus;

@@ -3,6 +3,7 @@
 use super::Lanes;
 use crate::connection::{Connection, Stall};
 use crate::sys;
+use busway_loader::RESERVE;
 use busway_shared::lane::LaneId;
 use busway_shared::lane::maps::Order;
 use busway_shared::wire;
@@ -27,7 +28,13 @@ impl Lanes {
             return Err(Stall::Marks);
         }
         while !connection.outbox.is_empty() {
-            self.write(lane, connection, Order::Stream, wire::MAX_WRITE)?;
+            let outcome = self.write(lane, connection, Order::Stream, wire::MAX_WRITE);
+            if outcome.is_err() && !connection.outbox.is_empty() && self.quota.is_tcp_under_pressure() {
+                // Its socket may still have its own reserve.
+                self.write(lane, connection, Order::Stream, RESERVE / 2)?;
+            } else {
+                outcome?;
+            }
         }
         if !leaving {
             self.cell(lane).release();

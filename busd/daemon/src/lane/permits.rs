@@ -3,6 +3,7 @@
 //! A decision means something only beside the atoms that it was taken with, so new atoms void them all.
 
 use super::Lanes;
+use super::tables::Full;
 use busway_shared::index;
 use busway_shared::lane::Atomic;
 use busway_shared::lane::maps::{Atom, Decision, MAX_DECISIONS};
@@ -14,6 +15,7 @@ pub struct Permits {
     decisions: HashSet<Decision>,
     /// The kernel lacks an atom, and would take its text for one that no rule mentions.
     blind: bool,
+    full: Full,
 }
 
 impl Permits {
@@ -56,8 +58,9 @@ impl Lanes {
         if self.permits.decisions.len() == MAX_DECISIONS {
             self.void_decisions();
         }
-        if self.kernel.insert_decision(decision).is_ok() {
-            self.permits.decisions.insert(decision);
+        match self.kernel.insert_decision(decision) {
+            Ok(()) => drop(self.permits.decisions.insert(decision)),
+            Err(error) => self.permits.full.tell("decisions of the policy", &error, "what they would allow"),
         }
     }
 

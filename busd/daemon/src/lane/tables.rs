@@ -8,7 +8,9 @@ use busway_shared::index::{self, Shape};
 use busway_shared::lane::maps::{Name, Rule, RuleKey};
 use busway_shared::lane::{Atomic, Hits, LaneId};
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Tables {
@@ -18,6 +20,21 @@ pub struct Tables {
     /// The rules that the kernel had no room for.
     missing: HashSet<RuleKey>,
     shapes: usize,
+    no_names: Full,
+    no_rules: Full,
+}
+
+/// Logs that a map is full, but not as often as a client can make it so.
+#[derive(Default)]
+pub struct Full(Option<Instant>);
+
+impl Full {
+    pub fn tell(&mut self, entries: &str, error: &io::Error, affected: &str) {
+        if self.0.is_none_or(|told| told.elapsed() >= Duration::from_secs(60)) {
+            self.0 = Some(Instant::now());
+            tracing::warn!("the kernel takes no more {entries} ({error}), so the daemon carries {affected}");
+        }
+    }
 }
 
 impl Tables {
@@ -84,12 +101,13 @@ impl Lanes {
             return;
         }
         self.begin_change();
-        if owner.is_some_and(|owner| self.kernel.insert_name(hash, Name::new(owner, name)).is_ok()) {
-            self.tables.names.insert(hash, name.into());
-        } else {
-            self.kernel.remove_name(hash);
-            self.tables.names.remove(&hash);
+        match owner.map(|owner| self.kernel.insert_name(hash, Name::new(owner, name))) {
+            Some(Ok(())) => return drop(self.tables.names.insert(hash, name.into())),
+            Some(Err(error)) => self.tables.no_names.tell("names", &error, "the messages to new ones"),
+            None => {}
         }
+        self.kernel.remove_name(hash);
+        self.tables.names.remove(&hash);
     }
 
     fn publish_rule(&mut self, key: RuleKey, rule: Option<Rule>) {
@@ -97,11 +115,7 @@ impl Lanes {
         self.tables.missing.remove(&key);
         let Some(rule) = rule else { return self.kernel.remove_rule(key) };
         if let Err(error) = self.kernel.insert_rule(key, rule) {
-            if self.tables.missing.is_empty() {
-                tracing::warn!(
-                    "the kernel takes no more match rules ({error}), so the daemon carries all broadcasts"
-                );
-            }
+            self.tables.no_rules.tell("match rules", &error, "all broadcasts");
             self.tables.missing.insert(key);
         }
     }

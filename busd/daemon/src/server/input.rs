@@ -180,7 +180,9 @@ impl Server {
         let mut answers = Vec::new();
         let progress = handshake.feed(&mut connection.inbox.bytes, &mut answers);
         match progress {
-            Ok(Progress::Done { accepts_descriptors, identity }) => connection.open(identity, accepts_descriptors),
+            Ok(Progress::Done { accepts_descriptors, identity }) => {
+                connection.open(identity, accepts_descriptors)
+            }
             // They came with no message.
             Ok(Progress::NeedMore) => connection.inbox.descriptors.clear(),
             _ => {}
@@ -218,7 +220,9 @@ impl Server {
         let descriptors = inbox.descriptors.len();
         self.peers.speaker = Some(peer);
         let mut dispatch_all = || {
-            while let (is_stripped, Some(message)) = (inbox.is_stripped(), inbox.next_message(self.settings.max_message)?) {
+            while let (is_stripped, Some(message)) =
+                (inbox.is_stripped(), inbox.next_message(self.settings.max_message)?)
+            {
                 self.peers.messages += 1;
                 taken.bytes += message.len();
                 if is_stripped {
@@ -243,13 +247,20 @@ impl Server {
     }
 
     /// Several writes can bring more descriptors than one message may have, and than its recipient has room for.
-    fn handle_message(&mut self, peer: PeerId, message: Bytes, descriptors: &mut VecDeque<OwnedFd>) -> Result<(), Offence> {
+    fn handle_message(
+        &mut self,
+        peer: PeerId,
+        message: Bytes,
+        descriptors: &mut VecDeque<OwnedFd>,
+    ) -> Result<(), Offence> {
         let most = self.settings.max_message_descriptors;
         let mut beyond = descriptors.split_off(most.min(descriptors.len()));
         let outcome = self.bus.handle_message(peer, message, descriptors, &mut self.peers);
         descriptors.append(&mut beyond);
         match outcome {
-            Err(Violation::MissingDescriptors { declared, .. }) if declared > most => Err(InputError::Descriptors(most).into()),
+            Err(Violation::MissingDescriptors { declared, .. }) if declared > most => {
+                Err(InputError::Descriptors(most).into())
+            }
             outcome => Ok(outcome?),
         }
     }

@@ -7,6 +7,7 @@ use crate::sys;
 use busway_core::PeerId;
 use busway_loader::Pair;
 use busway_shared::wire;
+use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,6 +28,8 @@ type Wish = oneshot::Sender<OwnedFd>;
 pub struct Stock {
     pairs: Mutex<mpsc::Receiver<Pair>>,
     wishes: mpsc::Sender<Wish>,
+    /// A client has waited for a pair in vain, and none has come since.
+    is_late: Cell<bool>,
 }
 
 impl Stock {
@@ -39,7 +42,7 @@ impl Stock {
                 }
             });
         }
-        Self { pairs: Mutex::new(pairs), wishes }
+        Self { pairs: Mutex::new(pairs), wishes, is_late: Cell::new(false) }
     }
 
     /// A socket with the feeds' filter, if the helper gives one. Ask only if it has loaded that filter.
@@ -53,7 +56,12 @@ impl Stock {
     }
 
     async fn take(&self) -> Option<Pair> {
-        tokio::time::timeout(PATIENCE, async { self.pairs.lock().await.recv().await }).await.ok()?
+        let patience = if self.is_late.get() { Duration::ZERO } else { PATIENCE };
+        let pair = tokio::time::timeout(patience, async { self.pairs.lock().await.recv().await }).await;
+        if !self.is_late.replace(pair.is_err()) && pair.is_err() {
+            tracing::warn!("the helper makes no sockets for now, so new clients get the daemon lane");
+        }
+        pair.ok()?
     }
 }
 
@@ -76,7 +84,7 @@ async fn restock(
                     let _ = wish.send(socket);
                 }
             }
-            else => return Ok(()),
+            cause = helper.end(&watched) => return Err(cause),
         }
     }
 }

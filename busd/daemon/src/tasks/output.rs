@@ -1,31 +1,42 @@
 //! The task that sees a stalled peer's output through. It lives only while there is some.
 
-use super::Daemon;
 use super::backoff::Backoff;
+use super::{Daemon, SHORTAGE_PAUSE};
 use crate::connection::Stall;
 use crate::lane::HOLD_DEADLINE;
+use crate::server::Server;
 use crate::sys;
 use busway_core::PeerId;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::time::{Instant, timeout_at};
 
 pub async fn retry(daemon: Rc<Daemon>, peer: PeerId) {
     let mut backoff = Backoff::new();
     let mut writable = None;
     let mut last = None;
-    while let Some(stall) = daemon.with(|server| server.retry(peer)) {
+    let mut moved = Instant::now();
+    while let Some(stall) = daemon.with(|server| attempt(server, peer)) {
         let progress = daemon.with(|server| Some((stall, server.connection(peer)?.outbox.written())));
         if std::mem::replace(&mut last, progress) != progress {
-            backoff = Backoff::new();
+            (backoff, moved) = (Backoff::new(), Instant::now());
+        }
+        let patience = daemon.with(|server| server.settings.pending_fd_timeout).max(SHORTAGE_PAUSE);
+        if moved.elapsed() >= patience {
+            moved = Instant::now();
+            daemon.with(|server| server.drop_sockets(peer, patience));
+            continue;
         }
         match stall {
             Stall::Socket => {
                 writable = writable.or_else(|| watch(&daemon, peer));
                 match &writable {
                     Some(socket) => {
-                        socket.writable().await.into_iter().for_each(|mut ready| ready.clear_ready())
+                        if let Ok(Ok(mut ready)) = timeout_at(moved + patience, socket.writable()).await {
+                            ready.clear_ready();
+                        }
                     }
                     None => backoff.pause().await,
                 }
@@ -39,6 +50,12 @@ pub async fn retry(daemon: Rc<Daemon>, peer: PeerId) {
             Stall::Room => backoff.pause().await,
         }
     }
+}
+
+fn attempt(server: &mut Server, peer: PeerId) -> Option<Stall> {
+    let stall = server.retry(peer);
+    server.bounce(peer);
+    stall
 }
 
 /// A socket that is always watched for room would wake the daemon whenever its client reads. So this watches a

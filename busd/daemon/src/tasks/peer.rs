@@ -4,6 +4,7 @@ use super::Daemon;
 use super::accept::Incomplete;
 use super::backoff::Backoff;
 use super::hand_over::hand_over;
+use super::lobby::Guest;
 use crate::connection::hang_up;
 use crate::lane::{HOLD_DEADLINE, Settled};
 use crate::server::{Input, Server};
@@ -22,12 +23,9 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 const PARSE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// `incomplete` is the connection's place among those that have yet to say Hello.
-pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: bool, incomplete: Incomplete) {
-    let (accepted, patience) =
-        daemon.with(|server| (server.accept(socket.clone()), server.settings.auth_timeout));
-    let Ok(peer) = accepted.inspect_err(|error| tracing::warn!("cannot tell who connected: {error}")) else {
-        return;
-    };
+pub async fn serve(daemon: Rc<Daemon>, Guest { peer, inline, .. }: Guest, incomplete: Incomplete) {
+    let Some(socket) = daemon.with(|server| Some(server.connection(peer)?.socket.clone())) else { return };
+    let patience = daemon.with(|server| server.settings.auth_timeout);
 
     let bell = daemon.with(|server| server.offer_to_framer(peer));
     let mut far_end = None;
@@ -41,12 +39,17 @@ pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: boo
         .await
     };
     let arrival = tokio::time::timeout(patience, arrival).await;
-    drop(incomplete);
+    incomplete.vacate();
     match arrival {
         Ok(Some(())) => drop(read(&daemon, peer, &socket, bell.as_deref(), |_| false).await),
         Ok(None) => {}
-        Err(_) => daemon
-            .with(|server| server.log(peer, "disconnecting", &"it did not say Hello within auth_timeout")),
+        Err(_) => daemon.with(|server| {
+            server.log(
+                peer,
+                "disconnecting",
+                &"it did not say Hello within auth_timeout; raise that <limit> to wait longer",
+            )
+        }),
     }
 
     daemon.with(|server| server.end_input(peer));

@@ -1,7 +1,6 @@
 //! Connects the shaper's service to its bus, where it is a peer like any other.
 
-use super::accept::Incomplete;
-use super::{Daemon, peer};
+use super::{Daemon, accept};
 use crate::sys;
 use busway_shaper::Handle;
 use std::io;
@@ -9,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::Interest;
-use tokio::task::spawn_local;
 
 /// How long the bus, which serves meanwhile, puts off saying that it is ready.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -27,10 +25,6 @@ pub async fn start(daemon: &Rc<Daemon>, handle: Handle) {
 fn connect(daemon: &Rc<Daemon>) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let (daemon, socket) = (daemon.clone(), Rc::new(sys::watch(ours.into(), Interest::READABLE)?));
-    spawn_local(async move {
-        let place = Incomplete::enter(&daemon).await;
-        peer::serve(daemon, socket, false, place).await;
-    });
+    accept::admit(daemon, sys::watch(ours.into(), Interest::READABLE)?, false);
     Ok(theirs)
 }
