@@ -33,6 +33,11 @@ pub fn heavy_if(is_heavy: bool) {
     }
 }
 
+/// Whether this machine is thrown away after the run, so that a test may change it.
+pub(crate) fn is_guest() -> bool {
+    is_set("BUSWAY_TEST_GUEST")
+}
+
 /// Ends a test that needs the lane on a machine that cannot load it.
 pub(crate) fn no_lane(cause: &str) -> ! {
     assert!(!is_set("BUSWAY_REQUIRE_LANE"), "BUSWAY_REQUIRE_LANE=1, but there is no lane: {cause}");

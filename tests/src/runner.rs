@@ -7,10 +7,11 @@
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
+use crate::env::is_guest;
 use crate::{Bus, Target, scaled};
 
 struct Skipped(String);
@@ -64,6 +65,9 @@ pub struct Suite {
     trials: Vec<(Target, Trial)>,
     pool: Arc<Pool>,
     is_full_only: bool,
+    is_alone: bool,
+    /// Shared by the tests that run, unless one needs it for itself.
+    machine: Arc<RwLock<()>>,
 }
 
 /// Adds functions to a suite under their own names: `add!(suite, Target::ALL, [one, another])`.
@@ -81,10 +85,17 @@ impl Suite {
         for &target in targets {
             let (test, pool) = (test.clone(), self.pool.clone());
             let is_left_out = self.is_full_only && scaled(false, true);
+            let (is_alone, machine) = (self.is_alone, self.machine.clone());
             let trial = Trial::ignorable_test(format!("{target}::{name}"), move || {
                 if is_left_out {
                     return Ok(Completion::ignored_with("BUSWAY_TEST_LIGHT=1, and the kernel plays no part"));
                 }
+                if is_alone && !is_guest() {
+                    return Ok(Completion::ignored_with(
+                        "it changes the whole machine, so it needs BUSWAY_TEST_GUEST=1",
+                    ));
+                }
+                let _turn = (is_alone.then(|| machine.write()), (!is_alone).then(|| machine.read()));
                 let result = panic::catch_unwind(AssertUnwindSafe(|| test.run(target, &pool)));
                 result.map_or_else(outcome, |()| Ok(Completion::Completed))
             });
@@ -97,6 +108,13 @@ impl Suite {
         self.is_full_only = true;
         register(self);
         self.is_full_only = false;
+    }
+
+    /// Adds tests that change the whole machine. They run only in a guest, and with no other test beside them.
+    pub fn alone_in_a_guest(&mut self, register: impl FnOnce(&mut Self)) {
+        self.is_alone = true;
+        register(self);
+        self.is_alone = false;
     }
 
     /// Runs what the command line selects.

@@ -104,6 +104,10 @@ impl AsFd for Sockets {
 }
 
 impl Transport for Sockets {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.unix.as_fd(), self.as_fd()]
+    }
+
     fn write(&mut self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
         self.hand.turn.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.unix.write(bytes, fds)

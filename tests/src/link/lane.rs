@@ -37,6 +37,11 @@ impl AsFd for Lane {
 }
 
 impl Transport for Lane {
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        // SAFETY: the stream keeps its unix socket open, under this number, until it is dropped.
+        vec![unsafe { BorrowedFd::borrow_raw(self.0.unix().expect("the unix socket")) }, self.as_fd()]
+    }
+
     fn write(&mut self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
         self.0.send(bytes, &fds.iter().map(AsRawFd::as_raw_fd).collect::<Vec<_>>()).map_err(io_error)
     }

@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::SocketAddr;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +36,11 @@ pub enum Via {
 trait Transport: AsFd + Send {
     /// Writes everything, with the descriptors on the first byte.
     fn write(&mut self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()>;
+
+    /// The unix socket, and then the lane socket if there is one.
+    fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.as_fd()]
+    }
 
     /// Reads what there is, once the descriptor is readable.
     fn read(&mut self, buffer: &mut [u8], fds: &mut VecDeque<OwnedFd>) -> io::Result<usize>;
@@ -95,6 +100,17 @@ impl Link {
 
     pub fn tcp(stream: TcpStream) -> Self {
         Self::new(Box::new(Unix::tcp(stream).expect("setting a time-out")))
+    }
+
+    /// One end of a pair of unix sockets, and the other.
+    pub fn pair() -> (Self, OwnedFd) {
+        let (near, far) = UnixStream::pair().expect("socketpair");
+        (Self::new(Box::new(Unix(near.into()))), far.into())
+    }
+
+    /// The unix socket, and then the lane socket if there is one.
+    pub fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        self.transport.sockets()
     }
 
     fn new(transport: Box<dyn Transport>) -> Self {

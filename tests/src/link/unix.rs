@@ -19,7 +19,7 @@ use crate::env::deadline;
 /// Room for as many descriptors as the kernel passes at once.
 const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(253));
 
-pub(super) struct Unix(OwnedFd);
+pub(super) struct Unix(pub OwnedFd);
 
 impl Unix {
     pub fn connect(address: &SocketAddr) -> io::Result<Self> {

@@ -1,10 +1,9 @@
 //! busd can hold only so many descriptors. A reader that stops must not use up everyone's.
 
-use std::process::Command;
-
 use busway_tests::*;
 use rustix::thread::CapabilitySet;
 
+use crate::denial::start_with_1024_descriptors;
 use crate::descriptors::{contents, file_with};
 
 pub fn register(suite: &mut Suite) {
@@ -12,10 +11,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn readers_that_stop_hurt_neither_their_sender_nor_a_bystander(target: Target) {
-    let setup = Setup::new(target);
-    let (bus, mut command) = (setup.command(), Command::new("sh"));
-    command.args(["-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]).arg(bus.get_program()).args(bus.get_args());
-    let bus = without(CapabilitySet::SYS_RESOURCE, || Bus::spawn(setup, &mut command));
+    let bus = without(CapabilitySet::SYS_RESOURCE, || start_with_1024_descriptors(Setup::new(target)));
     let [mut sender, mut bystander] = bus.clients();
     let mut stopped = bus.clients::<4>();
     let laden = |message: Message| (0..8).fold(message, |message, _| message.fd(file_with("enclosed")));

@@ -45,7 +45,7 @@ fn become_monitor(rules: &[&str], flags: u32) -> Message {
     Message::driver("BecomeMonitor").interface(MONITORING).arg(rules).arg(flags)
 }
 
-fn monitor(bus: &Bus, rules: &[&str]) -> Client {
+pub fn monitor(bus: &Bus, rules: &[&str]) -> Client {
     let mut monitor = bus.client();
     let serial = monitor.send(become_monitor(rules, 0));
     assert_eq!(monitor.answer(serial).kind, kind::RETURN);
