@@ -1,13 +1,11 @@
-//! From the `[quota]` tables to every user's quota. The defaults follow the machine and the `<limit>`s, so that a
-//! single connection can still reach those.
+//! From the `[quota]` tables to every user's quota. The defaults follow the machine and the `<limit>`s, so that
+//! raising one of those is not in vain.
 
 use crate::descriptors::Budget;
 use crate::options::OwnFile;
 use anyhow::{Context, Result};
 use busway_config::Own;
 use busway_core::{Limits, Quota, Quotas, Resource};
-
-const MOST_BYTES: usize = 512 << 20;
 
 /// What Busway's own file sets.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +39,8 @@ impl Configured {
     /// Fills in the defaults.
     pub fn complete(&self, limits: &Limits, max_message: usize, budget: Budget) -> Quotas {
         let memory = usize::try_from(memory()).unwrap_or(usize::MAX);
-        let bytes = MOST_BYTES.min(memory / 4);
         let count = |usual: usize, of_connection: usize| usual.max(of_connection.saturating_mul(4));
+        let bytes = count(512 << 20, limits.max_outgoing_bytes).min(memory / 4);
         let mut trusted = Quota::default();
         for (resource, limit) in [
             (Resource::Bytes, bytes),
