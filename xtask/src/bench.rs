@@ -5,9 +5,10 @@
 mod feed;
 mod report;
 mod routes;
+mod scale;
 mod sd_bus;
 mod tcp;
-mod wakeups;
+mod usage;
 mod zbus;
 
 use std::io::Read;
@@ -59,7 +60,7 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS];
+const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, scale::PARTS];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()
@@ -166,14 +167,14 @@ impl Bench {
     /// Runs a load of `count` operations on a route, and adds what busd did meanwhile.
     fn sample(&mut self, load: &mut Command, count: u32, route: Route) -> Result<Sample> {
         if matches!(route, Route::Direct | Route::DbusDaemon | Route::DbusBroker) {
-            return Ok(Sample { micros: self.time(load)?, wakeups: None, kernel_share: None });
+            return Ok(Sample::of(self.time(load)?));
         }
         // Asking for the status wakes busd, so that stands outside the count of wake-ups.
         let before = self.buses.busd.status(&self.binaries)?;
         let pid = self.buses.busd.server.0.id();
-        let woken_before = wakeups::count(pid)?;
+        let woken_before = usage::wakeups(pid)?;
         let micros = self.time(load)?;
-        let woken = wakeups::count(pid)?.saturating_sub(woken_before);
+        let woken = usage::wakeups(pid)?.saturating_sub(woken_before);
         let after = self.buses.busd.status(&self.binaries)?;
         let (kernel, daemon) = (after.kernel - before.kernel, after.daemon - before.daemon);
         Ok(Sample {

@@ -86,7 +86,7 @@ impl Bus {
         self.matches.remove_peer(peer, state.name.as_deref(), host);
         self.watchers.monitors.insert(peer, rules.into_iter().map(|rule| (rule, 0)).collect());
         self.count_watchers(None, host);
-        self.end_calls(peer, host);
+        self.end_calls(peer, Vec::new(), host);
         host.retire(peer);
         host.note(Some(peer), &"It became a monitor");
     }

@@ -96,6 +96,11 @@ impl Lanes {
         self.quota.refusal(uid)
     }
 
+    /// Has the log tell if the kernel is short of TCP memory.
+    pub fn notice_pressure(&mut self) {
+        self.quota.is_tcp_under_pressure();
+    }
+
     /// Whether this user may have a lane at all.
     pub fn admits(&self, uid: u32) -> bool {
         self.quota.admits(uid)

@@ -94,6 +94,7 @@ fn lines<S>() -> Lines<S, impl for<'a> tracing_subscriber::fmt::FormatFields<'a>
     tracing_subscriber::fmt::layer()
         .without_time()
         .with_target(false)
+        .with_ansi(false)
         // Its complaint about a closed stderr would go to stderr, and panic.
         .log_internal_errors(false)
         .fmt_fields(debug_fn(field).delimited(""))

@@ -191,8 +191,9 @@ fn assert_only_a_monitor_hears_of(bus: &Bus, error: &str) {
     assert_eq!((seen.error_name(), seen.text(field::DESTINATION)), (error, DRIVER));
     bus.expect_declined("monitor", || bystanders.caller.round_trip(&mut bystanders.callee));
     drop(monitor);
-    eventually("the monitor has gone", || {
-        bus.measure(|| bystanders.caller.round_trip(&mut bystanders.callee)).declined("monitor") == 0
+    eventually("the lane is back", || {
+        let traffic = bus.measure(|| bystanders.caller.round_trip(&mut bystanders.callee));
+        traffic.kernel > 0 || !bus.target().is_accelerated()
     });
     bystanders.assert_served();
 }
@@ -210,5 +211,5 @@ fn a_driver_broadcast_to_a_full_queue_is_only_news_for_a_monitor(bus: &Bus) {
     let count = clog(bus, &mut sender, &subscriber.name());
     bus.reconfigure(&limit("max_outgoing_bytes", 20_000));
     assert_only_a_monitor_hears_of(bus, "LimitsExceeded");
-    assert_eq!(subscriber.drain().len(), count);
+    assert_eq!(subscriber.drain().iter().filter(|one| one.member() == "Clog").count(), count);
 }

@@ -30,7 +30,7 @@ impl Args {
             bail!("expected KIND ADDRESS COUNT BYTES WIDTH");
         };
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        die_after(DEADLINE);
+        renew_deadline();
         let payload = (0..=250).cycle().take(bytes.parse()?).collect();
         Ok(Self { kind, address, count: count.parse()?, payload, width: width.parse()? })
     }
@@ -39,6 +39,14 @@ impl Args {
     pub fn finish(&self, elapsed: Duration) {
         println!("{}", elapsed.as_secs_f64() * 1e6 / f64::from(self.count));
     }
+}
+
+pub fn renew_deadline() {
+    die_after(DEADLINE);
+}
+
+pub fn lift_deadline() {
+    die_after(Duration::ZERO);
 }
 
 /// Not a thread: a second one makes each use of a descriptor dearer.

@@ -14,6 +14,12 @@ pub struct Sample {
     pub kernel_share: Option<f64>,
 }
 
+impl Sample {
+    pub fn of(micros: f64) -> Self {
+        Self { micros, wakeups: None, kernel_share: None }
+    }
+}
+
 pub struct Row {
     workload: &'static str,
     route: Route,
@@ -21,6 +27,15 @@ pub struct Row {
     /// How many times faster this route is than each of the two.
     vs_dbus_daemon: Option<f64>,
     vs_dbus_broker: Option<f64>,
+    /// Unless the figure is in µs.
+    unit: Option<&'static str>,
+}
+
+impl Row {
+    /// For a figure in another unit, which is also its key in JSON.
+    pub fn counting(self, unit: &'static str) -> Self {
+        Self { unit: Some(unit), ..self }
+    }
 }
 
 pub fn summarise(workload: &'static str, samples: &[(Route, Vec<Sample>)]) -> Vec<Row> {
@@ -40,6 +55,7 @@ pub fn summarise(workload: &'static str, samples: &[(Route, Vec<Sample>)]) -> Ve
             },
             vs_dbus_daemon: micros(Route::DbusDaemon).map(|other| other / own),
             vs_dbus_broker: micros(Route::DbusBroker).map(|other| other / own),
+            unit: None,
         })
     };
     samples.iter().filter_map(row).collect()
@@ -72,7 +88,7 @@ pub fn print_table(rows: &[Row]) {
         print_line([
             row.workload,
             row.route.name(),
-            &format!("{:.1}", row.median.micros),
+            &format!("{:.1}{}", row.median.micros, row.unit.unwrap_or_default()),
             &ratio(row.vs_dbus_daemon),
             &ratio(row.vs_dbus_broker),
             &row.median.wakeups.map(|wakeups| format!("{wakeups:.3}")).unwrap_or_default(),
@@ -82,7 +98,7 @@ pub fn print_table(rows: &[Row]) {
 }
 
 fn print_line([workload, route, micros, daemon, broker, wakeups, share]: [&str; 7]) {
-    let line = format!("{workload:16}{route:12}{micros:>8}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
+    let line = format!("{workload:16}{route:12}{micros:>10}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
     println!("{}", line.trim_end());
 }
 
@@ -90,7 +106,7 @@ pub fn json(rows: &[Row]) -> Value {
     let mut all = json!({});
     for row in rows {
         all[row.workload][row.route.name()] = json!({
-            "us": row.median.micros,
+            row.unit.unwrap_or("us"): row.median.micros,
             "vs_dbus_daemon": row.vs_dbus_daemon,
             "vs_dbus_broker": row.vs_dbus_broker,
             "wakeups": row.median.wakeups,

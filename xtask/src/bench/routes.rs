@@ -65,11 +65,14 @@ impl Buses {
 
     /// The address as a load takes it.
     pub fn address(&self, route: Route) -> &str {
+        if route == Route::Direct { "direct" } else { &self.bus(route).address }
+    }
+
+    pub fn bus(&self, route: Route) -> &Bus {
         match route {
-            Route::Direct => "direct",
-            Route::DbusDaemon => &self.dbus_daemon.address,
-            Route::DbusBroker => &self.dbus_broker.address,
-            Route::Daemon | Route::Inline | Route::Busd(_) => &self.busd.address,
+            Route::DbusDaemon => &self.dbus_daemon,
+            Route::DbusBroker => &self.dbus_broker,
+            _ => &self.busd,
         }
     }
 }
@@ -86,6 +89,8 @@ fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
              <policy context="default">
                <allow own="*"/> <allow send_destination="*"/> <allow receive_sender="*"/>
              </policy>
+             <limit name="max_completed_connections">16384</limit>
+             <limit name="max_connections_per_user">16384</limit>
            </busconfig>"#,
         bus::address(&socket)
     );

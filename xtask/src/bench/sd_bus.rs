@@ -48,7 +48,7 @@ fn measure(bench: &mut Bench, name: &'static str, workload: Workload) -> Result<
     bench.compare(name, &routes, |bench, route| sample(bench, workload, route))
 }
 
-fn sample(bench: &mut Bench, workload: Workload, route: Route) -> Result<Sample> {
+pub(super) fn sample(bench: &mut Bench, workload: Workload, route: Route) -> Result<Sample> {
     let mut load = bench.command(workload, bench.buses.address(route));
     if route == Route::Inline {
         load.env("LD_PRELOAD", bench.binaries.library());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::report::{Row, Sample};
 use super::routes::Route;
-use super::{Bench, Part, Workload, wakeups};
+use super::{Bench, Part, Workload, usage};
 use crate::bus::{self, Bus};
 use crate::privileges::Privileges;
 use crate::tether::Tethered;
@@ -63,9 +63,9 @@ fn measure(bench: &mut Bench, name: &'static str, workload: Workload) -> Result<
 
     bench.compare(name, &ROUTES, |bench, route| {
         let (_, bus) = buses.iter().find(|(known, _)| *known == route).context("no such bus")?;
-        let before = wakeups::count(bus.server.0.id())?;
+        let before = usage::wakeups(bus.server.0.id())?;
         let micros = bench.time(&mut bench.command(workload, &bus.address))?;
-        let woken = wakeups::count(bus.server.0.id())?.saturating_sub(before);
+        let woken = usage::wakeups(bus.server.0.id())?.saturating_sub(before);
         Ok(Sample { micros, wakeups: Some(woken as f64 / f64::from(workload.count)), kernel_share: None })
     })
 }

@@ -28,13 +28,9 @@ impl Lanes {
             return Err(Stall::Marks);
         }
         while !connection.outbox.is_empty() {
-            let outcome = self.write(lane, connection, Order::Stream, wire::MAX_WRITE);
-            if outcome.is_err() && !connection.outbox.is_empty() && self.quota.is_tcp_under_pressure() {
-                // Its socket may still have its own reserve.
-                self.write(lane, connection, Order::Stream, RESERVE / 2)?;
-            } else {
-                outcome?;
-            }
+            // Small pieces fit in the sockets' own reserves.
+            let limit = if self.quota.is_tcp_still_under_pressure() { RESERVE / 2 } else { wire::MAX_WRITE };
+            self.write(lane, connection, Order::Stream, limit).inspect_err(|_| self.notice_pressure())?;
         }
         if !leaving {
             self.cell(lane).release();

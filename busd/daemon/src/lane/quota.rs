@@ -119,6 +119,11 @@ impl Quota {
         }
     }
 
+    /// It costs nothing while the last answer was no.
+    pub fn is_tcp_still_under_pressure(&mut self) -> bool {
+        self.pressure.is_some_and(|(_, was_short)| was_short) && self.is_tcp_under_pressure()
+    }
+
     /// The log tells when the answer changes.
     pub fn is_tcp_under_pressure(&mut self) -> bool {
         let known = self.pressure.filter(|(asked, _)| asked.elapsed() < PRESSURE_AGE);

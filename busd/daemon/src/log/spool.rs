@@ -119,7 +119,8 @@ mod tests {
     fn each_line_for_a_full_pipe_is_written_later_with_its_fields_or_counted() {
         const COUNT: usize = 2000;
         let (reader, writer) = std::io::pipe().unwrap();
-        let sink = tracing_subscriber::fmt().without_time().with_writer(Arc::new(writer)).finish();
+        let sink =
+            tracing_subscriber::fmt().without_time().with_ansi(false).with_writer(Arc::new(writer)).finish();
         let spool = Spool::new(sink.into());
         spool.detach().unwrap();
         tracing::subscriber::with_default(tracing_subscriber::registry().with(spool), || {

@@ -205,10 +205,11 @@ impl Server {
     fn dispatch(&mut self, peer: PeerId, taken: &mut Backlog) -> Result<Settled, Offence> {
         let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(Settled::Yes) };
         // The next message may be the very one whose redirect failed, with its mark and its reply slot still set.
-        if let (Some(lane), Ok(lanes)) = (connection.lane, &self.peers.lanes)
+        if let (Some(lane), Ok(lanes)) = (connection.lane, &mut self.peers.lanes)
             && connection.inbox.has_message()
             && let settled @ (Settled::InDoubt | Settled::Unknown) = lanes.settle(lane)
         {
+            lanes.notice_pressure();
             return Ok(settled);
         }
         if !matches!(connection.phase, Phase::Open { accepts_descriptors: true }) {

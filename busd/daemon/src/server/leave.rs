@@ -28,10 +28,9 @@ impl Server {
     pub fn disconnect(&mut self, peer: PeerId) {
         // What its last messages earned it, as far as that fits.
         let _ = self.peers.flush(peer);
-        self.bus.disconnect(peer, &mut self.peers);
-        if let Some(lane) = self.peers.remove(peer) {
-            self.fail_inline_calls(lane, false);
-        }
+        let owed = self.peers.lane(peer).map(|lane| self.take_owed(lane, false)).unwrap_or_default();
+        self.bus.disconnect_owing(peer, owed, &mut self.peers);
+        self.peers.remove(peer);
         self.commit(None);
     }
 
@@ -61,9 +60,12 @@ impl Server {
         true
     }
 
+    fn take_owed(&mut self, callee: LaneId, evicted: bool) -> Vec<(PeerId, u32)> {
+        self.lanes().map(|lanes| lanes.take_owed(callee, evicted)).unwrap_or_default()
+    }
+
     fn fail_inline_calls(&mut self, callee: LaneId, evicted: bool) {
-        for (caller, serial) in self.lanes().map(|lanes| lanes.take_owed(callee, evicted)).unwrap_or_default()
-        {
+        for (caller, serial) in self.take_owed(callee, evicted) {
             self.bus.fail_call(caller, serial, &mut self.peers);
         }
     }

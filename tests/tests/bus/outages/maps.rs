@@ -108,7 +108,7 @@ fn without_room_for_the_policy_the_daemon_carries_what_it_restricts(target: Targ
 fn without_room_for_a_lane_a_newcomer_gets_the_daemon_lane(target: Target) {
     let bus = start_with_1024_descriptors(Setup::new(target));
     let mut bystanders = Bystanders::new(&bus);
-    let tenants: Vec<_> = (2..306).map(|_| Hand::connect(bus.address()).0).collect();
+    let tenants: Vec<_> = (2..306).map(|_| Hand::connect(bus.address()).1.unix()).collect();
     assert!(!Hand::is_granted(bus.address()));
     await_log(&bus, "were used up");
     assert_another_process_is_answered(&bus);

@@ -71,7 +71,7 @@ fn the_daemon_lane_goes_on_and_the_inline_lane_loses_nothing(target: Target) {
     assert_eq!(bus.status().kernel, before);
     assert!(!Hand::is_granted(bus.address()));
     bus.client_via(Via::Unix).round_trip(&mut plain);
-    let serial = pair.caller.send(Message::signal("Still").to(&plain.name()));
+    let serial = pair.callee.send(Message::signal("Still").to(&plain.name()));
     assert_eq!(plain.recv().serial, serial);
     assert_rests(&bus);
 
@@ -94,6 +94,7 @@ fn in_a_memory_cgroup_lanes_go_on_too(target: Target) {
     pair.assert_served();
 
     let shortage = Shortage::begin();
+    eventually("no lanes are granted", || !Hand::is_granted(bus.address()));
     for len in [10, 20_000, 3000, 100_000, 10] {
         let serial = pair.caller.send(Message::call(&pair.callee.name(), "Echo").arg(Value::pattern(len)));
         assert_eq!(pair.callee.echo().serial, serial);

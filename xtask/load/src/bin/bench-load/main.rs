@@ -6,10 +6,13 @@
 //! |---|---|---|
 //! | `call` | a call and its echo; the ADDRESS `direct` uses a socket pair and no bus | calls in flight |
 //! | `signal` | a broadcast | listeners; with 0, one whose rule does not match |
+//! | `property` | the same, as a PropertiesChanged that is matched by `path` and `arg0` | listeners |
+//! | `crowd` | COUNT connections that stay until the input ends; it prints an empty line | rules of each |
 //! | `connect` | connect, authenticate, Hello, close | unused |
 //!
 //! Every other party is a process of its own. Each checks the order and the bytes of what it receives.
 
+mod crowd;
 mod sd_bus;
 
 use std::io;
@@ -41,10 +44,13 @@ fn main() -> Result<()> {
     let load = Load(Args::begin()?);
     let elapsed = match load.kind.as_str() {
         "call" => load.call()?,
-        "signal" => load.signal()?,
+        "signal" => load.signal("listen", Bus::new_signal)?,
+        "property" => load.signal("watch", Bus::new_change)?,
+        "crowd" => return crowd::gather(&load),
         "connect" => load.connect()?,
         "echo" => return load.echo(),
         "listen" => return load.listen(),
+        "watch" => return load.watch(),
         kind => bail!("unknown kind of load: {kind}"),
     };
     load.finish(elapsed);
@@ -94,13 +100,13 @@ impl Load {
         Ok(())
     }
 
-    fn signal(&self) -> Result<Duration> {
-        let parties = (0..self.width.max(1)).map(|_| Party::start("listen", Stdio::null()));
+    fn signal(&self, role: &str, new: fn(&Bus) -> Result<Message>) -> Result<Duration> {
+        let parties = (0..self.width.max(1)).map(|_| Party::start(role, Stdio::null()));
         let mut parties = parties.collect::<Result<Vec<_>>>()?;
         let bus = Bus::connect(&self.address)?;
         let started = Instant::now();
         for number in 0..self.count {
-            bus.send(&self.fill(bus.new_signal()?, number)?)?;
+            bus.send(&self.fill(new(&bus)?, number)?)?;
             if self.ends_burst(number) {
                 bus.flush()?;
                 parties.iter_mut().take(self.width as usize).try_for_each(Party::wait)?;
@@ -114,9 +120,22 @@ impl Load {
     fn listen(&self) -> Result<()> {
         let bus = Bus::connect(&self.address)?;
         bus.subscribe(if self.width == 0 { c"NeverSent" } else { sd_bus::SIGNAL })?;
+        self.follow(&bus, Message::is_signal)
+    }
+
+    fn watch(&self) -> Result<()> {
+        let bus = Bus::connect(&self.address)?;
+        bus.ask_for(
+            c"type='signal',interface='org.freedesktop.DBus.Properties',member='PropertiesChanged',\
+              path='/org/busway/Load',arg0='org.busway.Load'",
+        )?;
+        self.follow(&bus, Message::is_change)
+    }
+
+    fn follow(&self, bus: &Bus, wanted: fn(&Message) -> Result<bool>) -> Result<()> {
         Party::report()?;
         for number in 0.. {
-            self.check(&bus.receive(Message::is_signal)?, number)?;
+            self.check(&bus.receive(wanted)?, number)?;
             if self.ends_burst(number) {
                 Party::report()?;
             }

@@ -16,6 +16,8 @@ const NAME: &CStr = c"org.busway.Load";
 const PATH: &CStr = c"/org/busway/Load";
 const METHOD: &CStr = c"Echo";
 pub const SIGNAL: &CStr = c"Tick";
+const PROPERTIES: &CStr = c"org.freedesktop.DBus.Properties";
+const CHANGE: &CStr = c"PropertiesChanged";
 
 type Object = *mut c_void;
 type Text = *const c_char;
@@ -70,6 +72,7 @@ library! {
     fn sd_bus_message_append_array(Object, c_char, *const c_void, usize) -> c_int;
     fn sd_bus_message_read_basic(Object, c_char, *mut c_void) -> c_int;
     fn sd_bus_message_read_array(Object, c_char, *mut *const c_void, *mut usize) -> c_int;
+    fn sd_bus_message_skip(Object, Text) -> c_int;
     fn sd_bus_message_get_errno(Object) -> c_int;
     fn sd_bus_message_get_reply_cookie(Object, *mut u64) -> c_int;
     fn sd_bus_message_is_method_call(Object, Text, Text) -> c_int;
@@ -170,6 +173,15 @@ impl Bus {
     }
 
     pub fn new_signal(&self) -> Result<Message> {
+        self.new_signal_of(NAME, SIGNAL)
+    }
+
+    /// A PropertiesChanged, as far as its first argument.
+    pub fn new_change(&self) -> Result<Message> {
+        self.new_signal_of(PROPERTIES, CHANGE)?.with_text(NAME)
+    }
+
+    fn new_signal_of(&self, interface: &CStr, member: &CStr) -> Result<Message> {
         let mut signal = Message(null_mut());
         // SAFETY: the bus is live, the names are C strings, and it writes one pointer.
         unsafe {
@@ -177,8 +189,8 @@ impl Bus {
                 self.0,
                 &raw mut signal.0,
                 PATH.as_ptr(),
-                NAME.as_ptr(),
-                SIGNAL.as_ptr()
+                interface.as_ptr(),
+                member.as_ptr()
             ))
         }?;
         Ok(signal)
@@ -200,7 +212,16 @@ impl Bus {
     }
 
     pub fn ping_driver(&self) -> Result<()> {
-        self.call(&self.new_call_to(c"org.freedesktop.DBus", c"/org/freedesktop/DBus", c"GetId")?).map(drop)
+        self.call(&self.new_driver_call(c"GetId")?).map(drop)
+    }
+
+    /// Adds a match rule on the bus, and not in sd-bus.
+    pub fn ask_for(&self, rule: &CStr) -> Result<()> {
+        self.call(&self.new_driver_call(c"AddMatch")?.with_text(rule)?).map(drop)
+    }
+
+    fn new_driver_call(&self, member: &CStr) -> Result<Message> {
+        self.new_call_to(c"org.freedesktop.DBus", c"/org/freedesktop/DBus", member)
     }
 
     /// Waits for the next message that is `wanted`.
@@ -237,6 +258,7 @@ pub struct Message(Object);
 
 impl Message {
     const NUMBER: c_char = c_char::from_ne_bytes(*b"u");
+    const TEXT: c_char = c_char::from_ne_bytes(*b"s");
     const BYTE: c_char = c_char::from_ne_bytes(*b"y");
 
     pub fn new_reply(&self) -> Result<Self> {
@@ -244,6 +266,12 @@ impl Message {
         // SAFETY: the call is live, and it writes one pointer.
         unsafe { sd!(sd_bus_message_new_method_return(self.0, &raw mut reply.0)) }?;
         Ok(reply)
+    }
+
+    fn with_text(self, text: &CStr) -> Result<Self> {
+        // SAFETY: the message is live, and the text is a C string that is copied.
+        unsafe { sd!(sd_bus_message_append_basic(self.0, Self::TEXT, text.as_ptr().cast())) }?;
+        Ok(self)
     }
 
     pub fn append(&self, number: u32, bytes: &[u8]) -> Result<()> {
@@ -277,6 +305,15 @@ impl Message {
     pub fn is_signal(&self) -> Result<bool> {
         // SAFETY: the message is live, and the names are C strings.
         Ok(unsafe { sd!(sd_bus_message_is_signal(self.0, NAME.as_ptr(), SIGNAL.as_ptr())) }? > 0)
+    }
+
+    /// If it is one, this passes over its first argument.
+    pub fn is_change(&self) -> Result<bool> {
+        // SAFETY: the message is live, and the names and the type are C strings.
+        unsafe {
+            Ok(sd!(sd_bus_message_is_signal(self.0, PROPERTIES.as_ptr(), CHANGE.as_ptr()))? > 0
+                && sd!(sd_bus_message_skip(self.0, c"s".as_ptr()))? > 0)
+        }
     }
 
     pub fn is_reply(&self) -> Result<bool> {
