@@ -45,7 +45,9 @@ pid_of() { show "$1" MainPID; }
 program_of() { readlink "/proc/$(pid_of "$1")/exe"; }
 driver() { busctl call org.freedesktop.DBus /org/freedesktop/DBus org.freedesktop.DBus "$@"; }
 is_owned() { prints true driver NameHasOwner s "$1"; }
-status() { busdctl --system status --json | jq --exit-status "$1"; }
+# Without `input`, jq 1.6 succeeds when a command before it has failed and printed nothing.
+holds() { jq --exit-status --null-input "input | ($1)"; }
+status() { busdctl --system status --json | holds "$1"; }
 call() { dbus-send --system --print-reply --dest="$1" / "test.Echo.$2"; }
 niceness() { cut -d' ' -f19 "/proc/$1/stat"; }
 has_loaded() { grep -qF "$2" "/proc/$(pid_of "$1")/maps"; }
@@ -85,7 +87,7 @@ the_boot_completes_on_busd() {
 }
 
 the_bus_is_accelerated_and_tells_any_user() {
-    as_user busdctl --system status --json | jq --exit-status '., .accelerated'
+    as_user busdctl --system status --json | holds '., .accelerated'
 }
 
 the_bus_is_favoured_and_powerless() {
@@ -121,7 +123,7 @@ a_user_has_a_bus() {
 # Before any check that sends messages in bulk.
 the_kernel_has_carried_most_messages_between_clients() {
     has_lane 1
-    busdctl --system status >/dev/ttyS1
+    busdctl --system --no-pager status >/dev/ttyS1
     status '.messages.kernel > .messages.relayed'
 }
 
@@ -181,15 +183,16 @@ policy_denies_on_the_lane_and_the_journal_names_the_rule() {
 }
 
 busdctl_shows_units_rules_and_the_denying_line() {
-    busdctl --system --json status test.hardened | jq --exit-status '.unit == "hardened.service" and .lane == "inline"'
-    busdctl --system --json rules org.freedesktop.login1 | jq --exit-status 'any(.rules[]; .kernel == "held")'
+    busdctl --system --json status test.hardened | holds '.unit == "hardened.service" and .lane == "inline"'
+    busdctl --system --json rules org.freedesktop.login1 | holds 'any(.rules[]; .kernel == "held")'
     prints system.d/test.conf:4 busdctl --system explain --as user call test.hardened / test.Echo Forbidden
     prints sk_msg busdctl --system programs
-    as_user busdctl --system --json rules | jq --exit-status '(.complete | not) and all(.rules[]; .pid != 1)'
+    as_user busdctl --system --json rules | holds '(.complete | not) and all(.rules[]; .pid != 1)'
 }
 
 busdctl_finds_no_unsafe_rule_in_systemd() {
     busdctl --system audit
+    busdctl --system --json audit | holds '.complete and .rules > 0'
     as_user busdctl --user audit
 }
 
