@@ -44,17 +44,23 @@ pub enum Event {
 
 /// The broadcasts that some match rules select. Dropping it closes it.
 pub struct Feed {
-    connection: Connection,
-    number: u64,
+    lease: Lease,
     socket: AsyncFd<OwnedFd>,
     buffer: Box<[u8]>,
+}
+
+/// A feed as the bus knows it. The bus cannot see its socket close, so dropping this tells it, from any thread.
+struct Lease {
+    connection: Connection,
+    runtime: Handle,
+    number: u64,
     has_ended: bool,
 }
 
 impl Feed {
     /// Asks the bus for a feed. It has every signal that is sent after this returns.
     ///
-    /// A rule is a text as AddMatch takes it, or a [`zbus::MatchRule`].
+    /// A rule is a text as AddMatch takes it, or a [`zbus::MatchRule`]. If this is cancelled, the feed is closed.
     ///
     /// # Errors
     ///
@@ -63,13 +69,18 @@ impl Feed {
         connection: &Connection,
         rules: impl IntoIterator<Item: Display>,
     ) -> zbus::Result<Self> {
-        Handle::try_current().map_err(io::Error::other)?;
-        let rules = texts(rules);
-        let reply = call(connection, "Open", &rules).await?;
+        let runtime = Handle::try_current().map_err(io::Error::other)?;
+        // A task of its own sees the reply even if the caller has given up.
+        let opening = runtime.spawn(Self::ask(connection.clone(), runtime.clone(), texts(rules)));
+        opening.await.map_err(io::Error::other)?
+    }
+
+    async fn ask(connection: Connection, runtime: Handle, rules: Vec<String>) -> zbus::Result<Self> {
+        let reply = call(&connection, "Open", &rules).await?;
         let (number, socket): (u64, zbus::OwnedFd) = reply.body().deserialize()?;
+        let lease = Lease { connection, runtime, number, has_ended: false };
         let socket = watch(OwnedFd::from(socket), Interest::READABLE)?;
-        let buffer = vec![0; MAX_DATAGRAM].into();
-        Ok(Self { connection: connection.clone(), number, socket, buffer, has_ended: false })
+        Ok(Self { lease, socket, buffer: vec![0; MAX_DATAGRAM].into() })
     }
 
     /// Replaces the rules at one point in the order of signals. What the feed has already stays.
@@ -78,8 +89,8 @@ impl Feed {
     ///
     /// As for [`open`](Self::open). The old rules then hold.
     pub async fn set_rules(&self, rules: impl IntoIterator<Item: Display>) -> zbus::Result<()> {
-        let arguments = (self.number, texts(rules));
-        call(&self.connection, "SetRules", &arguments).await.map(drop)
+        let arguments = (self.lease.number, texts(rules));
+        call(&self.lease.connection, "SetRules", &arguments).await.map(drop)
     }
 
     /// Ends the feed. [`next`](Self::next) still gives what it has.
@@ -88,7 +99,7 @@ impl Feed {
     ///
     /// It has ended already.
     pub async fn close(&self) -> zbus::Result<()> {
-        call(&self.connection, "Close", &self.number).await.map(drop)
+        call(&self.lease.connection, "Close", &self.lease.number).await.map(drop)
     }
 
     /// Waits for the next event. `None` follows the last, once the feed or its connection is closed.
@@ -99,7 +110,7 @@ impl Feed {
     ///
     /// zbus does not accept a signal, or the socket fails. After the former, the feed goes on.
     pub async fn next(&mut self) -> zbus::Result<Option<Event>> {
-        if self.has_ended {
+        if self.lease.has_ended {
             return Ok(None);
         }
         let mut read = |socket: &OwnedFd| {
@@ -109,7 +120,7 @@ impl Feed {
             biased;
             len = self.socket.async_io(Interest::READABLE, &mut read) => Some(len?),
             // A bus that is killed sends no end, and a netlink socket has none of its own.
-            () = self.connection.closed() => None,
+            () = self.lease.connection.closed() => None,
         };
         let len = len.or_else(|| read(self.socket.get_ref()).ok()).unwrap_or(0);
         let datagram = if len == 0 {
@@ -123,25 +134,25 @@ impl Feed {
             }
             (Header::Lost { count }, _) => Ok(Some(Event::Lost(count))),
             (Header::End { lost }, _) => {
-                self.has_ended = true;
+                self.lease.has_ended = true;
                 Ok((lost > 0).then_some(Event::Lost(lost)))
             }
         }
     }
 }
 
-impl Drop for Feed {
+impl Drop for Lease {
     fn drop(&mut self) {
-        if let (false, Ok(runtime)) = (self.has_ended, Handle::try_current()) {
+        if !self.has_ended {
             let (connection, number) = (self.connection.clone(), self.number);
-            runtime.spawn(async move { call(&connection, "Close", &number).await.map(drop) });
+            self.runtime.spawn(async move { call(&connection, "Close", &number).await.map(drop) });
         }
     }
 }
 
 impl fmt::Debug for Feed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Feed").field("number", &self.number).finish_non_exhaustive()
+        f.debug_struct("Feed").field("number", &self.lease.number).finish_non_exhaustive()
     }
 }
 

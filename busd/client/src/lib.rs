@@ -17,7 +17,7 @@
 //!
 //! # Runtimes
 //!
-//! The lane needs a Tokio runtime of either flavour, with I/O and time enabled, as `#[tokio::main]` makes it.
+//! The lane needs a Tokio runtime of either flavour, with I/O enabled, as zbus itself does.
 //! Outside of Tokio the connection is an ordinary one. No function waits inside a system call or starts a thread, and
 //! each may be cancelled.
 
@@ -28,5 +28,7 @@ mod connect;
 pub mod feed;
 mod socket;
 
+#[doc(hidden)]
+pub use busway_lane as lane;
 pub use connect::{connect, is_inline, session, system};
 pub use zbus;

@@ -13,6 +13,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use busway_lane::{Errno, Listener, Request};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
@@ -21,9 +24,9 @@ use zbus::connection::socket::{Socket, Split};
 
 use self::identity::Identity;
 pub(crate) use self::identity::is_known;
-pub(crate) use self::sys::watch;
 use self::reader::Reader;
 use self::sys::Unix;
+pub(crate) use self::sys::watch;
 use self::writer::Writer;
 
 pub(crate) struct LaneSocket(Reader, Writer);
@@ -34,9 +37,12 @@ impl LaneSocket {
     pub async fn connect(path: &[u8], guid: Option<&Guid<'_>>) -> Option<Self> {
         let runtime = Handle::try_current().ok()?;
         let request = Listener::find(path)?.request().ok()??;
-        let patience = Duration::from_millis(request.patience);
-        // A thread that was busy past the deadline finds the answer all the same: the future is polled first.
-        let lane = tokio::time::timeout(patience, answer(&request)).await.ok()?.ok()?;
+        let lane = tokio::select! {
+            // A thread that was busy past the deadline finds the answer all the same.
+            biased;
+            lane = answer(&request) => lane.ok()?,
+            _ = sleep(Duration::from_millis(request.patience)) => return None,
+        };
         let lane = watch(lane, Interest::READABLE).ok()?;
         let sockets = Arc::new(Sockets { lane, unix: Unix::new(request.connection) });
         Some(Self(Reader::new(sockets.clone(), Identity::new(guid)), Writer::new(sockets, runtime)))
@@ -46,6 +52,18 @@ impl LaneSocket {
 async fn answer(request: &Request) -> io::Result<OwnedFd> {
     let unix = watch(sys::borrow(request.connection.unix()), Interest::READABLE)?;
     unix.async_io(Interest::READABLE, |_| request.answer().map(sys::own).map_err(io_error)).await
+}
+
+/// Tokio's own panics in a runtime without timers, which is all that zbus needs, and returns at once in a paused one.
+async fn sleep(time: Duration) -> io::Result<()> {
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let it_value = time.try_into().map_err(io::Error::other)?;
+    timerfd_settime(
+        &timer,
+        TimerfdTimerFlags::empty(),
+        &Itimerspec { it_interval: Default::default(), it_value },
+    )?;
+    watch(timer, Interest::READABLE)?.readable().await.map(drop)
 }
 
 impl Socket for LaneSocket {

@@ -102,9 +102,8 @@ impl Feeds {
     /// Returns whether a task must now begin to call [`Self::attend`].
     pub fn publish(&mut self, Publication { allowed, signal, bytes, stamped }: &Publication<'_>) -> bool {
         self.glance();
-        self.published += 1;
         let datagram = Datagram {
-            header: Header::Signal { sequence: self.published },
+            header: Header::Signal { sequence: self.published + 1 },
             parts: stamped.as_ref().map_or([&[]; 2], |it| [&it.header, &it.body]),
             audience: *allowed,
             signal: Some((signal, bytes)),
@@ -114,6 +113,8 @@ impl Feeds {
             Some(_) => self.send(&datagram),
             None => Receipt { taken: 0, missed: self.wanting(&datagram, *allowed) },
         };
+        // A gap in the sequence must not tell a subscriber that its rule matched a signal which it may not have.
+        self.published += u64::from(taken > 0 || !missed.is_empty());
         self.delivered += taken;
         if missed.is_empty() {
             return false;

@@ -6,7 +6,7 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{SendFlags, bind, connect, getsockname, send, sendto};
 
 use crate::descriptors::without_descriptors;
-use crate::feed_reader::{Feed, method, texts, totals};
+use crate::feed_reader::{Datagram, Feed, method, texts, totals};
 use crate::feeds::{ALL, NOTHING, emit};
 use crate::monitors::MONITORING;
 
@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         [
             receive_policy_holds_for_each_user_and_after_a_reload,
             a_feed_changes_class_with_its_connections_names,
+            the_sequence_does_not_tell_that_a_rule_matched_a_forbidden_signal,
             what_is_addressed_to_somebody_never_reaches_a_feed,
             a_subscriber_cannot_publish,
             a_closed_feed_gets_nothing_of_the_next_one,
@@ -79,6 +80,20 @@ fn a_feed_changes_class_with_its_connections_names(bus: &Bus) {
         assert_eq!(heard(), expected);
         client.release_name(NAME);
     }
+}
+
+fn the_sequence_does_not_tell_that_a_rule_matched_a_forbidden_signal(bus: &Bus) {
+    const NAME: &str = "com.example.Shunned";
+    let rule = format!(r#"send_destination="{NAME}" send_interface="{INTERFACE}" send_member="Secret""#);
+    bus.reconfigure(&format!(r#"<policy context="default"><deny {rule}/></policy>"#));
+    let [mut sender, mut shunned, mut trusted] = bus.clients();
+    shunned.own(NAME);
+    let (feed, _other) = (Feed::open(&mut shunned, &[ALL]), Feed::open(&mut trusted, &["member='Other'"]));
+    emit(&mut sender, &["Open", "Secret", "Open"]);
+    let [Datagram::Signal(first, _), Datagram::Signal(second, signal)] = [feed.read(), feed.read()] else {
+        panic!("expected two signals")
+    };
+    assert_eq!((second, signal.member()), (first + 1, "Open"));
 }
 
 fn what_is_addressed_to_somebody_never_reaches_a_feed(bus: &Bus) {
@@ -207,6 +222,7 @@ fn rules_are_limited(bus: &Bus) {
     bus.reconfigure(&limit("max_match_rules_per_connection", 129));
     client.add_match("member='Other'");
     assert_refused(&mut client, &[ALL], "LimitsExceeded: Connection");
+    assert_eq!(client.call(Message::driver("AddMatch").arg(ALL)).error_name(), "LimitsExceeded");
     assert_eq!(feed.set_rules(&mut client, &rules[1..]), "");
     emit(&mut sender, &["M0"]);
     assert_eq!(feed.after(&mut sender), NOTHING);

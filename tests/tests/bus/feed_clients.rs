@@ -1,6 +1,8 @@
 //! Feeds through the `busway` crate and `busdctl`.
 
+use std::future::poll_fn;
 use std::process::Command;
+use std::task::Poll;
 
 use busway::feed::{Event, Feed};
 use busway_tests::*;
@@ -11,15 +13,19 @@ use crate::feed_reader::{self, totals};
 use crate::feeds::{ALL, emit};
 
 pub fn register(suite: &mut Suite) {
-    add!(suite, Target::BUSD, [the_crate_gives_signals_losses_and_the_end]);
+    add!(suite, Target::BUSD, [the_crate_gives_signals_losses_and_the_end, subscribe_prints_json_and_losses]);
     suite.full_only(|suite| {
         add!(
             suite,
             Target::BUSD,
-            [dropping_the_crates_feed_closes_it, the_crates_feed_ends_when_the_bus_is_killed]
+            [
+                dropping_the_crates_feed_closes_it_on_any_thread,
+                a_cancelled_open_leaves_no_feed,
+                the_crates_feed_ends_when_the_bus_is_killed
+            ]
         );
         add!(suite, Target::BUSES, [subscribe_prints_a_line_for_each_broadcast, subscribe_names_a_bad_rule]);
-        add!(suite, Target::BUSD, [subscribe_prints_json_and_losses, busdctl_shows_feeds_and_their_rules]);
+        add!(suite, Target::BUSD, [busdctl_shows_feeds_and_their_rules]);
         add!(
             suite,
             Target::PLAIN,
@@ -66,13 +72,29 @@ fn the_crate_gives_signals_losses_and_the_end(bus: &Bus) {
     });
 }
 
-fn dropping_the_crates_feed_closes_it(bus: &Bus) {
+/// The runtime goes on meanwhile.
+async fn until_open(bus: &Bus, feeds: u64) {
+    while totals(bus)["open"] != feeds {
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+    }
+}
+
+fn dropping_the_crates_feed_closes_it_on_any_thread(bus: &Bus) {
     with_feed(bus, async |feed| {
         assert_eq!(totals(bus)["open"], 1);
-        drop(feed);
-        while totals(bus)["open"] > 0 {
-            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-        }
+        std::thread::spawn(|| drop(feed)).join().unwrap();
+        until_open(bus, 0).await;
+    });
+}
+
+fn a_cancelled_open_leaves_no_feed(bus: &Bus) {
+    with_feed(bus, async |_other| {
+        let connection = busway::connect(bus.address()).await.unwrap();
+        let mut opening = Box::pin(Feed::open(&connection, [ALL]));
+        assert!(poll_fn(|context| Poll::Ready(opening.as_mut().poll(context))).await.is_pending());
+        until_open(bus, 2).await;
+        drop(opening);
+        until_open(bus, 1).await;
     });
 }
 

@@ -8,7 +8,7 @@ use crate::rule::Rule;
 
 pub(super) fn add(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let limit = bus.settings.limits.max_match_rules_per_connection;
-    if bus.matches.count(call.from) >= limit {
+    if bus.matches.count(call.from) + bus.feeds.rules_of(call.from).count() >= limit {
         return Err(Error::TooManyRules(bus.unique_name(call.from).unwrap_or_default().into(), limit));
     }
     let rule = Rule::parse(call.arguments.string(), bus.settings.hash_seed)?;

@@ -20,7 +20,11 @@ pub fn register(suite: &mut Suite) {
         add!(
             suite,
             Target::BUSD,
-            [busdctl_lists_the_connections_lane, outside_of_tokio_the_result_is_zbuss_own]
+            [
+                busdctl_lists_the_connections_lane,
+                a_runtime_needs_no_timers,
+                outside_of_tokio_the_result_is_zbuss_own
+            ]
         );
         add!(
             suite,
@@ -158,6 +162,12 @@ fn busdctl_lists_the_connections_lane(bus: &Bus) {
     let list: serde_json::Value = serde_json::from_str(&list).expect(&list);
     let peer = list["peers"].as_array().unwrap().iter().find(|peer| peer["connection"] == name(&connection));
     assert_eq!(peer.unwrap()["lane"], if bus.target().is_accelerated() { "inline" } else { "daemon" });
+}
+
+fn a_runtime_needs_no_timers(bus: &Bus) {
+    let runtime = Builder::new_current_thread().enable_io().build().unwrap();
+    let is_inline = bus.target().is_accelerated();
+    runtime.block_on(async { assert_works(busway::connect(bus.address()).await, is_inline).await });
 }
 
 /// This zbus has no other runtime, so that is an error. It must not be a panic.
