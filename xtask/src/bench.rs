@@ -5,6 +5,7 @@
 mod feed;
 mod report;
 mod routes;
+mod rules;
 mod sd_bus;
 mod tcp;
 mod wakeups;
@@ -59,7 +60,7 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS];
+const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, rules::PARTS];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()

@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every test, on the release binaries, with nothing skipped that could run.
 
+mod broker;
+
 use std::ffi::OsString;
 
 use anyhow::{Context, Result};
@@ -31,7 +33,7 @@ pub const PACKAGES: &[Package] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Install missing packages with apt-get
+    /// Install missing packages with apt-get. dbus-broker is only unpacked, in the cache
     #[arg(long)]
     install: bool,
     /// Passed to every test executable: a filter, or `--nocapture`
@@ -41,12 +43,13 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<()> {
     packages::require(PACKAGES, args.install)?;
+    let path = broker::path(args.install)?;
     let binaries = Binaries::get()?;
     // Before sudo is asked, since it forgets a password after some minutes.
     build()?;
 
     let bin_dir = binaries.dir.to_str().context("the path of the binaries is not UTF-8")?;
-    let mut variables = vec![(BIN_DIR, bin_dir), (REQUIRE_TOOLS, "1")];
+    let mut variables = vec![(BIN_DIR, bin_dir), (REQUIRE_TOOLS, "1"), ("PATH", &path)];
     let is_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
     if is_ci {
         variables.push((REQUIRE_LANE, "1"));
