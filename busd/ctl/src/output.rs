@@ -59,7 +59,7 @@ static OPTIONS: OnceLock<Options> = OnceLock::new();
 
 /// Whether standard output is a terminal that can do more than print lines.
 static IS_SCREEN: LazyLock<bool> = LazyLock::new(|| {
-    !cfg!(test) && io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+    !cfg!(test) && io::stdout().is_terminal() && env::var_os("TERM").is_some_and(|term| term != "dumb")
 });
 
 pub static HAS_COLOUR: LazyLock<bool> =

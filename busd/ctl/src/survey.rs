@@ -8,7 +8,7 @@ mod statistics;
 
 use std::collections::HashMap;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zbus::names::BusName;
@@ -56,6 +56,11 @@ pub struct Rule {
     pub kernel: Option<String>,
 }
 
+/// A rule as a reader can see it. The empty one matches everything.
+pub fn rule_text(text: &str) -> &str {
+    if text.is_empty() { "(empty)" } else { text }
+}
+
 /// Checks a peer's name on the command line.
 pub fn peer_name(text: &str) -> Result<String, &'static str> {
     BusName::try_from(text)
@@ -89,8 +94,12 @@ pub async fn owner(connection: &Connection, name: &str) -> Result<Option<String>
 /// As [`owner`], for a peer that the user named and that must exist.
 pub async fn resolve(connection: &Connection, name: Option<&str>) -> Result<Option<String>> {
     let Some(name) = name else { return Ok(None) };
-    let missing = || anyhow!("nobody on this bus has the name {name}; `busdctl list` shows who is there");
-    owner(connection, name).await?.ok_or_else(missing).map(Some)
+    match owner(connection, name).await? {
+        Some(owner) => Ok(Some(owner)),
+        // A monitor has lost its name, but Busway goes on listing it under that.
+        None if peers::is_listed(connection, name).await => Ok(Some(name.into())),
+        None => bail!("nobody on this bus has the name {name}; `busdctl list` shows who is there"),
+    }
 }
 
 /// The reply to ListNames or ListActivatableNames.
@@ -126,7 +135,8 @@ pub async fn rules(connection: &Connection, peer: Option<&str>) -> Result<Listin
             connection,
             text,
             count,
-            hits: Some(hits),
+            // The bus does not count a feed's.
+            hits: (kernel != "feed").then_some(hits),
             kernel: Some(kernel),
         }),
         None => Listing { rows: statistics::rules(connection, peer).await?, is_complete: true },

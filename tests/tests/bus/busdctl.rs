@@ -55,7 +55,9 @@ fn ctl(address: &str, args: &[&str]) -> Command {
 /// The user may have no way to the build directory, so it runs a copy.
 fn ctl_as(user: &User, bus: &Bus, args: &[&str]) -> Command {
     let copy = bus.dir().join("busdctl");
-    run(Command::new("install").arg(binary("busdctl")).arg(&copy)).success();
+    if !copy.exists() {
+        run(Command::new("install").arg(binary("busdctl")).arg(&copy)).success();
+    }
     let mut command = Command::new(copy);
     command.uid(user.uid).gid(user.gid).args(["--address", bus.address()]).args(args);
     command

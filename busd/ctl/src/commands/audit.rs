@@ -113,11 +113,15 @@ impl Finding<'_> {
             Severity::Wasteful => output::paint(DOUBTFUL, "wasteful"),
             Severity::Harmless => output::paint(GOOD, "harmless"),
         };
-        let rule = |text: &str| if text.is_empty() { "(empty)" } else { text }.to_owned();
+        let better = match better.as_deref() {
+            None => "no rule: remove it",
+            Some(better) if better == self.rule => "the same rule, added once",
+            Some(better) => better,
+        };
         let details = output::fields(&[
-            ("  Rule", rule(self.rule)),
+            ("  Rule", survey::rule_text(self.rule).into()),
             ("  Reason", reason.clone()),
-            ("  Better", better.as_deref().map_or_else(|| "no rule: remove it".into(), rule)),
+            ("  Better", better.into()),
         ]);
         format!(
             "{severity} {kind}: {}\n{details}\n",

@@ -27,7 +27,7 @@ const NO_TEXT: &str = "\u{1}not text\u{1}";
 pub struct Explain {
     #[command(subcommand)]
     message: Description,
-    /// The peer that sends it [default: busdctl itself]
+    /// The peer that sends it [default: busdctl itself, which has no lane]
     #[arg(long, global = true, value_name = "PEER", value_parser = survey::peer_name)]
     sender: Option<String>,
     /// Let a new connection of this user send it; takes root
@@ -45,6 +45,7 @@ pub struct Explain {
 enum Description {
     /// A method call, written as for `busdctl call`
     Call {
+        /// The callee: a unique or a well-known name
         #[arg(value_parser = survey::peer_name)]
         service: String,
         #[command(flatten)]
@@ -67,6 +68,7 @@ enum Description {
     },
     /// The reply to a call that PEER has made
     Reply {
+        /// The caller: a unique or a well-known name
         #[arg(value_parser = survey::peer_name)]
         peer: String,
         /// It is an error of this name

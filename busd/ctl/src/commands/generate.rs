@@ -7,8 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
+use serde_json::json;
 
-use crate::Arguments;
+use crate::{Arguments, output};
+
+const MANUALS: &str = "man/man1";
 
 /// Where each shell looks below `share`, on Debian.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -26,12 +29,17 @@ pub struct Generate {
 impl Generate {
     pub fn execute(self) -> Result<ExitCode> {
         write(&self.directory).with_context(|| format!("cannot write below {}", self.directory.display()))?;
+        if output::wants_json() {
+            let path = |below| self.directory.join(below).display().to_string();
+            let completions = COMPLETIONS.map(|(_, file)| path(file));
+            output::print(&output::json(&json!({ "manuals": path(MANUALS), "completions": completions }))?)?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 fn write(share: &Path) -> Result<()> {
-    let pages = share.join("man/man1");
+    let pages = share.join(MANUALS);
     fs::create_dir_all(&pages)?;
     clap_mangen::generate_to(Arguments::command(), &pages)?;
     for (shell, file) in COMPLETIONS {

@@ -10,6 +10,7 @@ use crate::output::{self, Table};
 use crate::survey::{self, INSPECT};
 
 const SHAPER: &str = "org.busway.Shaper1";
+const SHAPER_PATH: &str = "/org/busway/Shaper1";
 
 #[derive(clap::Args)]
 pub struct Programs {}
@@ -19,6 +20,8 @@ type Reply = (Vec<(String, u32, String, String)>, Vec<(String, u32, String, i64,
 
 #[derive(Default, Serialize)]
 struct Report {
+    /// False if the shaper did not answer.
+    complete: bool,
     programs: Vec<Program>,
     maps: Vec<Map>,
 }
@@ -46,26 +49,19 @@ struct Map {
 impl Programs {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
         let mut report = Report::default();
-        bus.with_connection(async |connection| {
+        let shaper_fault = bus.with_connection(async |connection| {
             let reply = ask_busway(connection, INSPECT, "GetPrograms", &()).await;
             let reply = reply.map_err(|error| survey::refusal("the bus's programs", &error))?;
             report.add("bus", reply.context("this bus does not list BPF programs, as Busway does")?);
-            if let Some(shaper) = survey::owner(connection, SHAPER).await? {
-                let call = connection.call_method(
-                    Some(&*shaper),
-                    "/org/busway/Shaper1",
-                    Some(SHAPER),
-                    "GetPrograms",
-                    &(),
-                );
-                let reply = call.await.and_then(|reply| reply.body().deserialize());
-                report
-                    .add("shaper", reply.map_err(|error| survey::refusal("the shaper's programs", &error))?);
-            }
-            Ok(())
+            let Some(shaper) = survey::owner(connection, SHAPER).await? else { return Ok(None) };
+            let call = connection.call_method(Some(&*shaper), SHAPER_PATH, Some(SHAPER), "GetPrograms", &());
+            let reply = call.await.and_then(|reply| reply.body().deserialize());
+            Ok(reply.map(|reply| report.add("shaper", reply)).err())
         })?;
+        report.complete = shaper_fault.is_none();
         output::show(&report, || report.text())?;
-        Ok(ExitCode::SUCCESS)
+        shaper_fault
+            .map_or(Ok(ExitCode::SUCCESS), |error| Err(survey::refusal("the shaper's programs", &error)))
     }
 }
 

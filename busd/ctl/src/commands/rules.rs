@@ -63,7 +63,7 @@ impl Report<'_> {
                     Some("too-long" | "full" | "differs") => kernel.styled(BAD),
                     _ => kernel,
                 },
-                if rule.text.is_empty() { "(empty)".into() } else { (&rule.text).into() },
+                survey::rule_text(&rule.text).into(),
             ]);
         }
         table.text()

@@ -11,7 +11,9 @@ use crate::bus::{Bus, SESSION_VARIABLE};
 use crate::{library, output};
 
 #[derive(clap::Args)]
-#[command(after_help = "With --address, that bus becomes the program's session bus.")]
+#[command(
+    after_help = "With --address, that bus becomes the program's session bus. The output is the program's own, also with --json."
+)]
 pub struct Run {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

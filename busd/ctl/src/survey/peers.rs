@@ -42,6 +42,7 @@ pub struct Queue {
 #[derive(Serialize)]
 pub struct Limit {
     pub used: u64,
+    /// `None` if the bus sets none, or does not tell.
     pub max: Option<u64>,
 }
 
@@ -79,7 +80,8 @@ struct Credentials {
 
 impl From<Row> for Peer {
     fn from(row: Row) -> Self {
-        let limits = row.limits.into_iter().map(|(name, (used, max))| (name, Limit { used, max: Some(max) }));
+        let limit = |(used, max)| Limit { used, max: (max != u64::MAX).then_some(max) };
+        let limits = row.limits.into_iter().map(|(name, figures)| (name, limit(figures)));
         Self {
             connection: row.unique_name,
             names: row.names,
@@ -134,6 +136,10 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
         }
     }
     Ok(peers)
+}
+
+pub(super) async fn is_listed(connection: &Connection, name: &str) -> bool {
+    matches!(pages::<Row>(connection, "ListPeers", Some(name)).await, Ok(Some(_)))
 }
 
 fn user_name(uid: u32) -> Option<String> {

@@ -16,7 +16,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Its launcher wants to inherit the listener, and to find a journal, which it gets in a /run of its own.
+/// It runs /usr/bin/dbus-broker, so a package that is only unpacked is laid over that, in the same namespace.
 const LAUNCH: &str = r#"
+    [ "${0%/*}" -ef /usr/bin ] || mount -t overlay -o "lowerdir=${0%/*}:/usr/bin" broker /usr/bin
     mount -t tmpfs run /run
     mkdir -p /run/systemd/journal
     ln -s "$PWD/journal" /run/systemd/journal/socket

@@ -74,7 +74,8 @@ fn the_foretold_subscribers_get_the_signal(bus: &Bus) {
 
 fn a_call_goes_to_the_owner_or_fails(bus: &Bus) {
     let words = ["explain", "call", "com.example.Name", PATH, INTERFACE, "Echo"];
-    assert_eq!(json(bus, &words)["error"], bus.ask(Message::call("com.example.Name", "Echo")).error_name());
+    let refusal = bus.ask(Message::call("com.example.Name", "Echo"));
+    assert_eq!(json(bus, &words)["error"], format!("{DRIVER}.Error.{}", refusal.error_name()));
     let mut owner = bus.client();
     owner.own("com.example.Name");
     let shown = json(bus, &words);
@@ -97,7 +98,7 @@ fn a_denied_call_has_its_line_of_policy(bus: &Bus) {
     let (file, open, shut) = (bus.dir().join("local.conf"), explain("Open"), explain("Shut"));
     assert!(open.contains(&format!("allowed by {}:4", file.display())), "{open}");
     assert!(shut.contains(&format!("denied by {}:3", file.display())), "{shut}");
-    assert!(shut.contains("would not receive it"), "{shut}");
+    assert!(shut.contains("would not receive it") && shut.matches("Rejected").count() == 1, "{shut}");
     assert!(shut.contains(bus.ask(Message::call(&service.name(), "Shut")).error_name()), "{shut}");
 }
 

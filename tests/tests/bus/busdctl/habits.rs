@@ -1,11 +1,12 @@
 //! What all commands share: colour and a pager on a terminal only, a closed pipe, and peers' text.
 
+use std::fs::read_to_string;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use busway_tests::*;
 
-use super::{ctl, json, text};
+use super::{busdctl, ctl, json, text};
 
 const COMMANDS: [&str; 8] = [
     "status",
@@ -27,6 +28,7 @@ pub fn register(suite: &mut Suite) {
                 colour_is_for_a_terminal_that_wants_it,
                 the_pager_is_for_a_terminal_and_may_be_missing,
                 every_command_has_json_and_bears_a_closed_pipe,
+                every_command_has_a_manual_page_and_is_completed,
             ]
         );
         add!(suite, Target::PLAIN, [a_peers_text_does_not_reach_the_terminal]);
@@ -74,6 +76,31 @@ fn every_command_has_json_and_bears_a_closed_pipe(bus: &Bus) {
         let output = ctl(bus.address(), &words).stdout(writer).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
         assert_eq!(run(&mut ctl("unix:path=/dev/null/absent", &words)).status.code(), Some(2));
+    }
+}
+
+fn every_command_has_a_manual_page_and_is_completed(target: Target) {
+    let setup = Setup::new(target);
+    let shown = run(busdctl(&["generate", "--json"]).arg(setup.dir())).success();
+    let shown: serde_json::Value = serde_json::from_str(&shown).unwrap();
+    let [manuals, bash, zsh, fish] =
+        [&shown["manuals"], &shown["completions"][0], &shown["completions"][1], &shown["completions"][2]]
+            .map(|path| path.as_str().unwrap());
+    let script = r#". "$0"; COMP_WORDS=(busdctl "$@"); COMP_CWORD=$#; _busdctl busdctl "${!#}"; echo "${COMPREPLY[*]}""#;
+    let complete =
+        |words: &[&str]| run(Command::new(tool("bash")).args(["-c", script, bash]).args(words)).success();
+    assert_eq!(complete(&["aud"]), "audit\n");
+    assert_eq!(complete(&["explain", "call", "--se"]), "--sender\n");
+
+    let help = run(&mut busdctl(&["--help"])).success();
+    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands = commands.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let commands: Vec<_> = commands.collect();
+    assert!(commands.contains(&"rules") && commands.contains(&"call"), "{help}");
+    for name in commands {
+        let page = read_to_string(format!("{manuals}/busdctl-{name}.1")).expect(name);
+        assert!(page.contains(r"\-\-json"), "{page}");
+        assert!([zsh, fish].iter().all(|file| read_to_string(file).unwrap().contains(name)), "{name}");
     }
 }
 

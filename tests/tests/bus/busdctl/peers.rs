@@ -131,12 +131,11 @@ fn programs_are_those_that_the_kernel_has(bus: &Bus) {
             "{program}"
         );
     }
-    let used = |shown: &serde_json::Value| -> u64 {
-        shown["maps"].as_array().unwrap().iter().filter_map(|map| map["used"].as_u64()).sum()
-    };
     let mut client = bus.client();
     (0..50).for_each(|number| client.add_match(&format!("member='M{number}'")));
-    assert_eq!(used(&json(bus, &["programs"])) > used(&shown), bus.target().is_accelerated());
+    let shown = json(bus, &["programs"]);
+    let rules = shown["maps"].as_array().unwrap().iter().find(|map| map["name"] == "RULES");
+    assert_eq!(rules.map(|map| &map["used"]), bus.target().is_accelerated().then_some(&json!(50)), "{shown}");
 }
 
 fn the_shapers_programs_join_the_buss(bus: &Bus) {
@@ -149,6 +148,11 @@ fn the_shapers_programs_join_the_buss(bus: &Bus) {
     let shown =
         crate::programs::serve(&mut shaper, &mut ctl(bus.address(), &["programs", "--no-legend"]), answer);
     assert_eq!(shown.success(), "meter 7 sched_cls shaper eth0\n");
+
+    let mut command = ctl(bus.address(), &["programs", "--json"]);
+    let shown = crate::programs::serve(&mut shaper, &mut command, Message::reply);
+    assert!(shown.status.code() == Some(2) && shown.stderr.contains("the shaper's programs"), "{shown:?}");
+    assert!(shown.stdout.starts_with(r#"{"complete":false,"programs":["#), "{shown:?}");
 }
 
 fn another_bus_says_what_it_cannot_tell(bus: &Bus) {

@@ -19,7 +19,15 @@ pub fn register(suite: &mut Suite) {
             ]
         );
         add!(suite, Target::PLAIN, [thousands_of_rules_are_each_listed_once_and_audited_briefly]);
-        add!(suite, Target::DAEMON, [a_user_sees_only_its_own_rules]);
+        add!(
+            suite,
+            Target::DAEMON,
+            [
+                a_user_sees_only_its_own_rules,
+                a_hundred_thousand_rules_are_fetched_in_pages,
+                a_monitor_can_be_named
+            ]
+        );
     });
 }
 
@@ -94,6 +102,39 @@ fn thousands_of_rules_are_each_listed_once_and_audited_briefly(bus: &Bus) {
     let brief = audit(&["audit"]);
     assert!(brief.lines().count() < 25 && brief.contains("2497 more"), "{brief}");
     assert_eq!(audit(&["audit", "--full"]).matches("Reason:").count(), 2500);
+}
+
+/// The bus serves others between two pages. `cargo xtask bench rules-list rules-stall` has the times.
+fn a_hundred_thousand_rules_are_fetched_in_pages(target: Target) {
+    let bus = Bus::start(target);
+    let mut clients: [_; 10] = bus.clients();
+    let mut expected = Vec::new();
+    for client in &mut clients {
+        for number in 0..10_000 {
+            let rule = format!("member='M{number:04}'");
+            client.send(Message::driver("AddMatch").arg(rule.as_str()).flags(flag::NO_REPLY_EXPECTED));
+            expected.push((client.name(), rule));
+        }
+        client.sync();
+    }
+    let before = bus.status().daemon;
+    let table = text(&bus, &["rules", "--no-legend"]);
+    assert!(bus.status().daemon - before > 100_000 / 1024);
+    assert_eq!(table.lines().count(), expected.len());
+    for (line, (name, rule)) in table.lines().zip(&expected) {
+        assert!(line.split(' ').next() == Some(name) && line.ends_with(rule), "{line}");
+    }
+}
+
+/// It has no name any more, as far as the standard methods go.
+fn a_monitor_can_be_named(bus: &Bus) {
+    let mut monitor = Process::spawn(bus.command(tool("dbus-monitor")).args(["--session", "member='Tick'"]));
+    while !monitor.line().contains("NameLost") {}
+    let listed = json(bus, &["list"]);
+    let name = listed["peers"][1]["connection"].as_str().unwrap();
+    assert!(!bus.has_owner(name));
+    assert_eq!(json(bus, &["status", name])["monitor"], true);
+    assert_eq!(json(bus, &["rules", name])["rules"][0]["kernel"], "monitor");
 }
 
 fn a_user_sees_only_its_own_rules(bus: &Bus) {

@@ -1,5 +1,5 @@
 //! What is wrong with a match rule. A rule gets at most one verdict on what it asks for, the gravest, and one
-//! for being a duplicate.
+//! for being a duplicate. The better rule mends all of its faults, and not only that one.
 
 use std::collections::HashSet;
 
@@ -9,6 +9,20 @@ use crate::bus::{DRIVER, DRIVER_PATH};
 use crate::survey::{Keys, Rule, Subject, seniority};
 
 const NAME_OWNER_CHANGED: &str = "NameOwnerChanged";
+
+/// All that the bus itself sends.
+const BUS_SIGNALS: [&str; 6] = [
+    NAME_OWNER_CHANGED,
+    "NameAcquired",
+    "NameLost",
+    "ActivatableServicesChanged",
+    "PropertiesChanged",
+    "ActivationRequest",
+];
+
+/// The checks of a rule that something can match.
+const CHECKS: [fn(&Keys, &Names) -> Option<Verdict>; 5] =
+    [eavesdropping, catch_all, forgeable, misaddressed, every_name];
 
 /// Rules that lack a sender for a good reason: a key, how its value begins, and the reason.
 const OPEN_BY_DESIGN: [(&str, &str, &str); 4] = [
@@ -78,19 +92,33 @@ impl Names {
 pub fn verdicts(rule: &Rule, names: &Names) -> impl Iterator<Item = Verdict> {
     // A monitor is meant to see everything.
     let keys = Keys::parse(&rule.text).filter(|_| rule.kernel.as_deref() != Some("monitor"));
-    let fault = keys.as_ref().and_then(|keys| {
-        [unreachable, eavesdropping, catch_all, forgeable, misaddressed, every_name]
-            .iter()
-            .find_map(|check| check(keys, names))
-    });
+    let fault = keys.as_ref().and_then(|keys| gravest(keys, names));
+    let fault = fault.map(|fault| Verdict { better: fault.better.and_then(|it| mend(it, names)), ..fault });
     let duplicate = keys.filter(|_| rule.count > 1).map(|keys| {
         let reason = format!(
             "The peer has added it {} times, and once is enough. If the count grows, a RemoveMatch is missing.",
             rule.count
         );
-        verdict(Severity::Wasteful, "duplicate", &reason, Some(keys))
+        let better = fault.as_ref().map_or_else(|| Some(keys.to_string()), |fault| fault.better.clone());
+        Verdict { severity: Severity::Wasteful, kind: "duplicate", reason, better }
     });
     fault.into_iter().chain(duplicate)
+}
+
+fn gravest(keys: &Keys, names: &Names) -> Option<Verdict> {
+    let faults = CHECKS.iter().filter_map(|check| check(keys, names));
+    unreachable(keys, names).or_else(|| faults.min_by_key(|fault| fault.severity))
+}
+
+/// The rule without the faults that it still has, or `None` if it should go.
+fn mend(mut rule: String, names: &Names) -> Option<String> {
+    for _ in CHECKS {
+        match Keys::parse(&rule).and_then(|keys| gravest(&keys, names)) {
+            Some(fault) if fault.severity != Severity::Harmless => rule = fault.better?,
+            _ => break,
+        }
+    }
+    Some(rule)
 }
 
 fn never(reason: &str, better: Option<Keys>) -> Option<Verdict> {
@@ -99,14 +127,12 @@ fn never(reason: &str, better: Option<Keys>) -> Option<Verdict> {
 
 /// Rules that not even a forger can match.
 fn unreachable(keys: &Keys, names: &Names) -> Option<Verdict> {
-    if keys.get("interface") == Some("org.freedesktop.DBus.Local")
+    if [keys.get("interface"), keys.get("sender")].contains(&Some("org.freedesktop.DBus.Local"))
         || keys.get("path") == Some("/org/freedesktop/DBus/Local")
     {
         return never("The D-Bus library makes up the Local signals itself. They never cross a bus.", None);
     }
-    let is_unicast =
-        keys.get("destination").is_some() || keys.get("type").is_some_and(|kind| kind != "signal");
-    if is_unicast && !keys.eavesdrops() {
+    if !admits_broadcasts(keys) && !keys.eavesdrops() {
         return never(
             "Rules select only broadcast signals. What is addressed to a peer arrives without one.",
             None,
@@ -121,22 +147,20 @@ fn unreachable(keys: &Keys, names: &Names) -> Option<Verdict> {
 fn eavesdropping(keys: &Keys, _: &Names) -> Option<Verdict> {
     let reason = "It asks for other peers' private messages. On Busway it keeps everybody off the inline lane. \
                   A debugger should call BecomeMonitor.";
-    let is_for_signals =
-        keys.get("destination").is_none() && keys.get("type").is_none_or(|kind| kind == "signal");
-    let better = || is_for_signals.then(|| keys.clone().without("eavesdrop"));
+    let better = || admits_broadcasts(keys).then(|| keys.clone().without("eavesdrop"));
     keys.eavesdrops().then(|| verdict(Severity::Wasteful, "eavesdrop", reason, better()))
 }
 
 fn catch_all(keys: &Keys, _: &Names) -> Option<Verdict> {
-    let reason = "Every broadcast on the bus wakes the process.";
+    let reason = "Every broadcast on the bus wakes the process, whoever sends it.";
     let better =
         || keys.clone().with("type", "signal").with("sender", "<service>").with("interface", "<interface>");
-    let is_open = |pair| matches!(pair, ("type" | "eavesdrop", _) | ("path_namespace", "/"));
-    keys.iter().all(is_open).then(|| verdict(Severity::Wasteful, "catch-all", reason, Some(better())))
+    is_catch_all(keys).then(|| verdict(Severity::Wasteful, "catch-all", reason, Some(better())))
 }
 
 fn forgeable(keys: &Keys, names: &Names) -> Option<Verdict> {
-    if keys.get("sender").is_some() {
+    // A catch-all has a verdict of its own, and a rule for calls is about no signal.
+    if keys.get("sender").is_some() || is_catch_all(keys) || !admits_broadcasts(keys) {
         return None;
     }
     let is_about_bus = keys.get("interface") == Some(DRIVER) || keys.get("path") == Some(DRIVER_PATH);
@@ -180,9 +204,15 @@ fn misaddressed(keys: &Keys, _: &Names) -> Option<Verdict> {
         return never("The bus sends NameOwnerChanged with another path or interface.", Some(better));
     }
     // The bus also sends systemd its ActivationRequest.
-    let is_foreign = |name: &&str| !name.starts_with(DRIVER) && *name != "org.freedesktop.systemd1.Activator";
-    keys.get("interface").filter(is_foreign)?;
-    never("The bus itself sends nothing on this interface.", Some(keys.clone().with("sender", "<service>")))
+    let is_foreign = |name: &str| !name.starts_with(DRIVER) && name != "org.freedesktop.systemd1.Activator";
+    let elsewhere = keys.clone().with("sender", "<service>");
+    if keys.get("interface").is_some_and(is_foreign) {
+        return never("The bus itself sends nothing on this interface.", Some(elsewhere));
+    }
+    let member =
+        keys.get("member").filter(|member| !BUS_SIGNALS.contains(member) && admits_broadcasts(keys))?;
+    let better = (keys.get("interface") != Some(DRIVER)).then_some(elsewhere);
+    never(&format!("The bus itself has no signal {member}."), better)
 }
 
 fn every_name(keys: &Keys, _: &Names) -> Option<Verdict> {
@@ -193,6 +223,14 @@ fn every_name(keys: &Keys, _: &Names) -> Option<Verdict> {
         let better = keys.clone().with("member", NAME_OWNER_CHANGED).with("arg0", "<name>");
         verdict(Severity::Wasteful, "every-owner-change", reason, Some(better))
     })
+}
+
+fn admits_broadcasts(keys: &Keys) -> bool {
+    keys.get("destination").is_none() && keys.get("type").is_none_or(|kind| kind == "signal")
+}
+
+fn is_catch_all(keys: &Keys) -> bool {
+    keys.iter().all(|pair| matches!(pair, ("type" | "eavesdrop", _) | ("path_namespace", "/")))
 }
 
 fn is_from_bus(keys: &Keys) -> bool {

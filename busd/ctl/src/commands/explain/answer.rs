@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use zbus::{DeserializeDict, Type};
 
 use crate::output::{self, BAD, GOOD, STRONG};
-use crate::survey::{Directory, Process};
+use crate::survey::{Directory, Process, rule_text};
 
 /// The reply to Explain. Without a lane, it is only an estimate from another bus's rules.
 #[derive(Default, DeserializeDict, Type)]
@@ -101,7 +101,7 @@ impl<'a> Report<'a> {
         let obstacles = self.obstacles.into_iter().flatten();
         rows.extend(obstacles.map(|Obstacle { code, why }| ("Not inline", format!("{code}: {why}"))));
         let mut text = output::fields(&rows);
-        text.extend(self.recipients.iter().map(Addressee::text));
+        text.extend(self.recipients.iter().map(|recipient| recipient.text(self.error_text)));
         if self.omitted > 0 {
             text += &format!("\nThe bus left out {} more recipients.\n", self.omitted);
         }
@@ -113,7 +113,8 @@ impl<'a> Report<'a> {
 }
 
 impl Addressee<'_> {
-    fn text(&self) -> String {
+    /// `error_text` has been shown already.
+    fn text(&self, error_text: Option<&str>) -> String {
         let Recipient { name, role, rules, receives, why, send, receive } = self.recipient;
         let outcome = match receives {
             Some(true) => output::paint(GOOD, "would receive it"),
@@ -121,15 +122,10 @@ impl Addressee<'_> {
             None => "would receive it, if the policy allows".into(),
         };
         let mut rows = vec![("  Role", role.clone())];
-        rows.extend(
-            rules
-                .iter()
-                .flatten()
-                .map(|rule| ("  Rule", if rule.is_empty() { "(empty)" } else { rule }.into())),
-        );
+        rows.extend(rules.iter().flatten().map(|rule| ("  Rule", rule_text(rule).into())));
         rows.extend(send.as_ref().map(|decision| ("  Sending", decision.text())));
         rows.extend(receive.as_ref().map(|decision| ("  Receiving", decision.text())));
-        rows.extend(why.clone().map(|why| ("  Why not", why)));
+        rows.extend(why.clone().filter(|why| Some(why.as_str()) != error_text).map(|why| ("  Why not", why)));
         format!(
             "\n{} {outcome}\n{}",
             output::paint(STRONG, &self.process.introduce(name)),

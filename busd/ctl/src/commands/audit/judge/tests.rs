@@ -85,7 +85,7 @@ fn a_rule_without_a_sender_gets_the_likely_one() {
         ),
         (
             "member='NameOwnerChanged',path='/'",
-            "Unsafe forgeable-owner-change member='NameOwnerChanged',sender='BUS',path='/org/freedesktop/DBus'",
+            "Unsafe forgeable-owner-change sender='BUS',path='/org/freedesktop/DBus',member='NameOwnerChanged',arg0='<name>'",
         ),
         (
             "interface='BUS',member='NameLost'",
@@ -139,8 +139,11 @@ fn rules_that_nothing_can_match_are_wasteful_even_without_a_sender() {
         ),
         (
             "sender='BUS',member='NameOwnerChanged',path='/'",
-            "Wasteful never-matches member='NameOwnerChanged',sender='BUS',path='/org/freedesktop/DBus',interface='BUS'",
+            "Wasteful never-matches sender='BUS',path='/org/freedesktop/DBus',interface='BUS',member='NameOwnerChanged',arg0='<name>'",
         ),
+        ("sender='BUS.Local',member='Disconnected'", "Wasteful never-matches -"),
+        ("sender='BUS',interface='BUS',member='NameOwnerChange'", "Wasteful never-matches -"),
+        ("sender='BUS',member='Tick'", "Wasteful never-matches member='Tick',sender='<service>'"),
         ("sender='BUS',interface='a.b'", "Wasteful never-matches interface='a.b',sender='<service>'"),
     ]);
 }
@@ -149,4 +152,41 @@ fn rules_that_nothing_can_match_are_wasteful_even_without_a_sender() {
 fn a_duplicate_is_a_finding_of_its_own() {
     assert_eq!(judged("sender='a.b'", 2), ["Wasteful duplicate sender='a.b'"]);
     assert_eq!(judged("member='A'", 2).len(), 2);
+}
+
+#[test]
+fn waste_does_not_hide_a_danger() {
+    assert_verdicts(&[(
+        "member='NameOwnerChanged',arg0='a.b',eavesdrop='true'",
+        "Unsafe forgeable-owner-change member='NameOwnerChanged',arg0='a.b',sender='BUS'",
+    )]);
+}
+
+#[test]
+fn every_better_rule_passes_the_audit() {
+    let choices: [&[&str]; 7] = [
+        &["type='signal'", "type='method_call'"],
+        &["sender='BUS'", "sender='a.b'", "sender=':1.9'"],
+        &["interface='BUS'", "interface='BUS.Properties'", "interface='a.b'"],
+        &["member='NameOwnerChanged'", "member='Tick'"],
+        &["path='/org/freedesktop/DBus'", "path='/a'", "path_namespace='/'"],
+        &["arg0='org.freedesktop.login1'", "arg0=':1.9'"],
+        &["eavesdrop='true'"],
+    ];
+    let mut rules = vec![String::new()];
+    for keys in choices {
+        let longer = rules.iter().flat_map(|rule| keys.iter().map(move |key| format!("{rule},{key}")));
+        rules.extend(longer.collect::<Vec<_>>());
+    }
+    let mut mended = 0;
+    for rule in &rules {
+        for verdict in judged(rule.trim_start_matches(','), 2) {
+            let better = verdict.rsplit(' ').next().unwrap();
+            if better != "-" {
+                assert_eq!(judged(better, 1), [""; 0], "{rule} became {better}");
+                mended += 1;
+            }
+        }
+    }
+    assert!(mended > 1000);
 }
