@@ -8,10 +8,10 @@ use std::collections::hash_map::Entry as MapEntry;
 
 use busway_shared::index::{Bucket, Probes, Shape};
 use busway_shared::rule::Matcher;
-use slab::Slab;
 
 use crate::marshal::wire_len;
 use crate::message::Message;
+use crate::numbered::Numbered;
 use crate::rule::Rule;
 use crate::{Change, Host, PeerId};
 
@@ -47,7 +47,7 @@ impl Subscription {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    subscriptions: Slab<Subscription>,
+    subscriptions: Numbered<Subscription>,
     buckets: HashMap<Bucket, Vec<RuleId>>,
     shapes: Vec<Shape>,
     rules_by_shape: HashMap<Shape, usize>,
@@ -61,7 +61,7 @@ impl Index {
 
     pub fn remove(&mut self, id: RuleId, host: &mut dyn Host) -> Option<Subscription> {
         self.unfile(id, host);
-        self.subscriptions.try_remove(id).inspect(|_| host.publish(Change::RuleGone(id)))
+        self.subscriptions.remove(id).inspect(|_| host.publish(Change::RuleGone(id)))
     }
 
     pub fn get(&self, id: RuleId) -> Option<&Subscription> {

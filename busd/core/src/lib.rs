@@ -21,6 +21,7 @@ mod marshal;
 mod matches;
 mod message;
 mod name;
+mod numbered;
 mod peer;
 pub mod policy;
 mod reload;
