@@ -19,6 +19,9 @@ pub trait Inspect {
     /// The time on the clock that the router stamps calls with. It is asked for every call, so it must be cheap.
     fn now(&self) -> Duration;
 
+    /// The call in hand is far more work than a message. Others must be served before its caller's next message.
+    fn make_way(&mut self);
+
     fn is_accelerated(&self) -> bool;
 
     /// Compares the kernel's copy of a rule, and gives `held` or the code for why it is not.

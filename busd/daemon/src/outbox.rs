@@ -26,6 +26,8 @@ pub struct Outbox {
     pieces: VecDeque<Piece>,
     backlog: Backlog,
     written: u64,
+    /// The pieces that begin a message.
+    messages: usize,
 }
 
 impl Outbox {
@@ -38,6 +40,7 @@ impl Outbox {
         let parts = [&token, &message.header, &message.body].into_iter().filter(|bytes| !bytes.is_empty());
         for (number, bytes) in parts.enumerate() {
             self.backlog.bytes += bytes.len();
+            self.messages += usize::from(number == 0);
             self.pieces.push_back(Piece {
                 bytes: bytes.clone(),
                 descriptors: descriptors.take(),
@@ -56,7 +59,7 @@ impl Outbox {
 
     /// How many messages have yet to begin.
     pub fn messages(&self) -> usize {
-        self.pieces.iter().filter(|piece| piece.begins).count()
+        self.messages
     }
 
     /// How many bytes have ever left.
@@ -118,7 +121,7 @@ impl Outbox {
         while let Some(piece) = self.pieces.front_mut().filter(|_| count > 0) {
             let len = piece.bytes.len().min(count);
             piece.bytes.advance(len);
-            piece.begins = false;
+            self.messages -= usize::from(std::mem::take(&mut piece.begins));
             count -= len;
             if piece.bytes.is_empty() {
                 self.pieces.pop_front();
@@ -172,9 +175,9 @@ mod tests {
         let mut outbox = Outbox::default();
         outbox.push(&message("ab", "c", 1), true);
         outbox.push(&message("d", "e", 0), true);
-        assert_eq!(outbox.next_whole(), Some(4));
+        assert_eq!((outbox.next_whole(), outbox.messages()), (Some(4), 2));
         assert_eq!(write(&mut outbox, 1).0, [wire::DESCRIPTORS]);
-        assert_eq!(outbox.next_whole(), None);
+        assert_eq!((outbox.next_whole(), outbox.messages()), (None, 1));
         write(&mut outbox, 3);
         assert_eq!(outbox.next_whole(), Some(2));
     }

@@ -62,6 +62,25 @@ pub fn lane_reason(bus: &Bus, peer: &str) -> String {
     text(peer, "Reason").into()
 }
 
+/// A bus's set-up with a TCP listener on loopback, which anyone may use.
+fn with_tcp(target: Target) -> Setup {
+    let mut setup = Setup::new(target).with(
+        r#"<auth>ANONYMOUS</auth><allow_anonymous/><policy context="default"><allow user="*"/></policy>"#,
+    );
+    setup.listen.insert(0, "tcp:host=127.0.0.1,bind=127.0.0.1,port=0,family=ipv4".into());
+    setup
+}
+
+fn over_tcp(bus: &Bus) -> Client {
+    let tcp = bus.address().split(';').find(|address| address.starts_with("tcp:")).unwrap();
+    let mut link = Link::loopback(address_value(tcp, "port").unwrap().to_str().unwrap().parse().unwrap());
+    assert!(link.ask("\0AUTH ANONYMOUS 74657374").starts_with("OK"));
+    link.write(b"BEGIN\r\n", &[]).unwrap();
+    let mut remote = Client::new(link);
+    remote.hello();
+    remote
+}
+
 fn become_monitor(client: &mut Client, rules: &[&str]) -> Message {
     let call = Message::driver("BecomeMonitor").interface("org.freedesktop.DBus.Monitoring");
     let serial = client.send(call.arg(Value::array("s", rules.iter().map(|&rule| rule.into()))).arg(0));

@@ -69,6 +69,7 @@ impl Bus {
 
 fn programs(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     bus.check_oversight(call.from, "the bus's programs and maps")?;
+    call.host.make_way();
     let (programs, maps) = call.host.loaded();
     let mut body = Writer::default();
     body.array(8, programs, |body, (name, id, kind, place)| {

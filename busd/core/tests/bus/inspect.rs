@@ -88,6 +88,32 @@ fn calls_have_the_hosts_time_and_fill_several_pages() {
 }
 
 #[test]
+fn calls_that_wait_for_a_service_under_one_serial_are_each_listed_once() {
+    let mut world = World::with(|it| {
+        it.services = crate::activation::services();
+        it.limits.max_pending_service_starts = 2000;
+    });
+    let [asker, caller] = world.join();
+    (0..1500).for_each(|_| world.send(caller, Draft::call("a.plain", 7)));
+    let (first, cursor) = page(&mut world, asker, "ListCalls", "");
+    let (second, end) = page(&mut world, asker, "ListCalls", &cursor);
+    assert_eq!((first.len() + second.len(), &*end), (1500, ""));
+}
+
+/// The kernel holds only the rules with low numbers.
+#[test]
+fn after_a_burst_of_rules_a_new_one_gets_the_lowest_number() {
+    let mut world = World::new();
+    let [asker, listener] = world.join();
+    let burst = || (0..100).map(|number| format!("member=Burst{number}"));
+    burst().for_each(|rule| world.subscribe(listener, &rule));
+    burst().for_each(|rule| _ = world.ask_about(listener, "RemoveMatch", &rule));
+    world.subscribe(listener, "member=C");
+    world.host.hits.insert(0, 40);
+    assert_eq!(list(&mut world, asker, "ListRules", |_| {}), [":1.1;member='C';1;40;held"]);
+}
+
+#[test]
 fn no_cursor_shows_another_users_rules_or_an_anonymous_peer_those_of_another() {
     let mut world = World::new();
     let anonymous = || Credentials { uid: None, ..user(0) };

@@ -11,6 +11,8 @@ impl Inspect for Fake {
         self.now
     }
 
+    fn make_way(&mut self) {}
+
     fn is_accelerated(&self) -> bool {
         self.status.cause.is_none()
     }

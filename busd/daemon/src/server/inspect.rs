@@ -14,6 +14,10 @@ impl Inspect for Peers {
         rustix::time::clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
     }
 
+    fn make_way(&mut self) {
+        self.must_yield = true;
+    }
+
     fn is_accelerated(&self) -> bool {
         self.lanes.is_ok()
     }

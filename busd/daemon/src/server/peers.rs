@@ -28,6 +28,8 @@ pub struct Peers {
     pub framing: Option<Framing>,
     /// How many messages the daemon has read.
     pub messages: u64,
+    /// The message just dealt with was much work, so its sender's next must wait while others are served.
+    pub must_yield: bool,
     /// The peers that have been sent something since the last flush, and what they had queued before.
     pub touched: Vec<(PeerId, Backlog)>,
     /// Whose message the core was last given.
@@ -53,6 +55,7 @@ impl Peers {
             feeds: Feeds::default(),
             framing: None,
             messages: 0,
+            must_yield: false,
             touched: Vec::new(),
             speaker: None,
             budget: Budget::of_this_process(),

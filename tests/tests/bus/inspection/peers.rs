@@ -1,11 +1,12 @@
 //! ListPeers and ListCalls.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use busway_tests::*;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::{become_monitor, get, inspect, lane_reason, lanes, list};
+use super::{become_monitor, get, inspect, lane_reason, lanes, list, over_tcp, with_tcp};
 use crate::activation::{start_service, with_services};
 
 pub fn register(suite: &mut Suite) {
@@ -119,25 +120,15 @@ fn ask_for_a_lane_in_vain(bus: &Bus) -> Client {
 }
 
 fn a_peer_off_the_lane_has_its_true_reason(target: Target) {
-    let mut setup = Setup::new(target).with(
-        r#"<auth>ANONYMOUS</auth><allow_anonymous/><policy context="default"><allow user="*"/></policy>"#,
-    );
+    let mut setup = with_tcp(target);
     let hidden = format!("unix:abstract={}/hidden", setup.dir().display());
-    let listen = [hidden.clone(), "tcp:host=127.0.0.1,bind=127.0.0.1,port=0,family=ipv4".into()];
-    setup.listen.splice(..0, listen);
+    setup.listen.insert(0, hidden.clone());
     let bus = setup.start();
     let reason = |client: &Client| lane_reason(&bus, &client.name());
     assert_eq!(reason(&bus.client()), "");
     assert_eq!(reason(&bus.client_via(Via::Unix)), "library");
     assert_eq!(reason(&Client::connect(&hidden, Via::Unix)), "abstract");
-
-    let tcp = bus.address().split(';').find(|address| address.starts_with("tcp:")).unwrap();
-    let mut link = Link::loopback(address_value(tcp, "port").unwrap().to_str().unwrap().parse().unwrap());
-    assert!(link.ask("\0AUTH ANONYMOUS 74657374").starts_with("OK"));
-    link.write(b"BEGIN\r\n", &[]).unwrap();
-    let mut remote = Client::new(link);
-    remote.hello();
-    assert_eq!(reason(&remote), "tcp");
+    assert_eq!(reason(&over_tcp(&bus)), "tcp");
 
     // It takes the socket, and then connects the ordinary way all the same.
     assert!(Hand::is_granted(bus.address()));
@@ -180,22 +171,28 @@ fn calls(bus: &Bus) -> Vec<(String, Duration)> {
     calls
 }
 
+/// The clock of the bus's ages. On a busy host it lags behind any other, by any amount.
+fn coarse_time() -> Duration {
+    clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap()
+}
+
 fn calls_of_both_lanes_wait_with_their_members_and_ages(bus: &Bus) {
-    const PAUSE: Duration = Duration::from_millis(60);
-    /// Both ends of an age are on a coarse clock.
-    const TICKS: Duration = Duration::from_millis(25);
+    /// The router rounds a call's time down by less than this.
+    const ROUNDING: Duration = Duration::from_millis(2);
     let [mut one, mut other] = bus.clients();
-    let (mut plain, start) = (bus.client_via(Via::Unix), Instant::now());
-    let mut expected = Vec::new();
+    let mut plain = bus.client_via(Via::Unix);
+    let (mut expected, mut times) = (Vec::new(), Vec::new());
     let mut call = |caller: &mut Client, callee: &mut Client, member: &str, shown: &str| {
-        let mut received = None;
+        let (mut received, before) = (None, coarse_time());
         let traffic = bus.measure(|| {
             caller.send(Message::call(&callee.name(), member));
             received = Some(callee.recv());
         });
         let (call, lane) = (received.unwrap(), if traffic.kernel == 1 { "inline" } else { "daemon" });
         expected.push(format!("{} {} {} {shown} {lane}", caller.name(), callee.name(), call.serial));
-        std::thread::sleep(PAUSE);
+        let after = coarse_time();
+        times.push((before, after));
+        eventually("the clock has ticked", || coarse_time() > after + ROUNDING);
         call
     };
     let (long, cut) = ("M".repeat(32), "M".repeat(31) + "...");
@@ -206,10 +203,14 @@ fn calls_of_both_lanes_wait_with_their_members_and_ages(bus: &Bus) {
     one.send(Message::call(&other.name(), "Oneway").flags(flag::NO_REPLY_EXPECTED));
     other.recv();
 
+    let asked = coarse_time();
     let (listed, ages): (Vec<_>, Vec<_>) = calls(bus).into_iter().unzip();
+    let answered = coarse_time();
     assert_eq!(listed, expected);
     assert_eq!(listed[..2].iter().any(|call| call.ends_with("inline")), bus.target() == Target::Inline);
-    assert!(ages[0] + TICKS >= 4 * PAUSE && ages[0] <= start.elapsed() + TICKS, "{ages:?}");
+    for (&age, (before, after)) in ages.iter().zip(times) {
+        assert!(after + age + ROUNDING >= asked && before + age <= answered + ROUNDING, "{ages:?}");
+    }
 
     other.send(first.reply());
     one.recv();

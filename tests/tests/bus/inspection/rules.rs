@@ -7,8 +7,9 @@ use aya::maps::{HashMap, Map};
 use busway_shared::lane::maps::{Rule, RuleKey};
 use busway_tests::*;
 
-use super::{become_monitor, inspect, lanes, list, pages};
+use super::{become_monitor, inspect, lanes, list, over_tcp, pages, with_tcp};
 use crate::cells::maps_of;
+use crate::lane::Frozen;
 use crate::policy::{default_policy, enforce};
 
 pub fn register(suite: &mut Suite) {
@@ -27,7 +28,12 @@ pub fn register(suite: &mut Suite) {
         add!(
             suite,
             Target::BUSD,
-            [the_rules_of_watchers_have_hits_too, a_hundred_thousand_rules_come_in_small_pages]
+            [
+                the_rules_of_watchers_have_hits_too,
+                a_hundred_thousand_rules_come_in_small_pages,
+                others_are_served_between_pages_that_were_asked_for_in_one_write,
+                what_follows_a_page_keeps_its_order_and_outlives_its_sender,
+            ]
         );
         add!(suite, Target::INLINE, [a_rule_that_differs_in_the_map_is_not_called_held]);
     });
@@ -194,6 +200,34 @@ fn the_rules_of_watchers_have_hits_too(bus: &Bus) {
     let expected = [("member='Echo'", 3), ("member='Other'", 0)];
     let expected = expected.map(|(rule, hits)| (rule.into(), (1, hits, "monitor".into())));
     assert_eq!(rules_of(bus, &monitor.name()), expected.into());
+}
+
+fn others_are_served_between_pages_that_were_asked_for_in_one_write(bus: &Bus) {
+    let (mut greedy, mut other) = (bus.client_via(Via::Unix), bus.client_via(Via::Unix));
+    let calls: Vec<_> = (0..50).map(|_| greedy.number(inspect("ListRules").arg("").arg(""))).collect();
+    let frozen = Frozen::new(bus);
+    greedy.link().write(&calls.iter().flat_map(Message::encode).collect::<Vec<_>>(), &[]).unwrap();
+    other.send(Message::driver("AddMatch").arg("member='Late'"));
+    drop(frozen);
+    let rows: Vec<_> =
+        calls.iter().map(|call| greedy.answer(call.serial).value().items()[0].items().len()).collect();
+    assert_eq!(rows[10..], [1; 40]);
+}
+
+fn what_follows_a_page_keeps_its_order_and_outlives_its_sender(target: Target) {
+    let bus = with_tcp(target).start();
+    let mut listener = bus.client();
+    listener.add_match("member='Tick'");
+    let page = inspect("ListRules").arg("").arg("").flags(flag::NO_REPLY_EXPECTED);
+    for mut sender in [bus.client(), over_tcp(&bus)] {
+        let frozen = Frozen::new(&bus);
+        for number in 0..20 {
+            sender.send(page.clone());
+            sender.send(Message::signal("Tick").arg(number));
+        }
+        drop((sender, frozen));
+        (0..20).for_each(|number| assert_eq!(listener.recv().args[0].number(), number));
+    }
 }
 
 fn a_hundred_thousand_rules_come_in_small_pages(target: Target) {

@@ -52,6 +52,7 @@ struct Rehearsal<'a> {
 
 pub(super) fn explain(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     bus.check_oversight(call.from, "who would get a message")?;
+    call.host.make_way();
     let description = Description::read(&mut call.arguments)?;
     let from = match description.sender {
         None => Some(call.from),

@@ -1,5 +1,6 @@
 //! The lists of rules, peers and calls.
 
+use std::collections::HashMap;
 use std::num::NonZeroU64;
 
 use super::page::{Page, Place};
@@ -131,9 +132,12 @@ pub(super) fn calls(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error>
         Some(([lane, callee.0.get(), serial.into()], (bus.unique_name(callee)?, serial, note, lane)))
     };
     let rows = |caller, _, first: Place| {
-        let held = held.remove(&caller).into_iter().flatten();
-        let held = held
-            .map(|(name, serial, note)| ([ACTIVATION, 0, serial.into()], (name, serial, note, ACTIVATION)));
+        // Nothing refuses a serial that is used twice until its service has come, so that is no place by itself.
+        let mut uses = HashMap::new();
+        let held = held.remove(&caller).into_iter().flatten().map(|(name, serial, note)| {
+            let nth = *uses.entry(serial).and_modify(|count| *count += 1).or_insert(0);
+            ([ACTIVATION, serial.into(), nth], (name, serial, note, ACTIVATION))
+        });
         let inline = host.inline_waits(caller).into_iter().filter_map(|it| between_peers(INLINE, it));
         let mut few: Vec<_> = held.chain(inline).filter(|(place, _)| *place >= first).collect();
         few.sort_unstable_by_key(|(place, _)| *place);

@@ -30,6 +30,7 @@ pub(super) struct Page {
 impl Page {
     /// Reads a call's peer and cursor.
     pub fn asked_for(bus: &mut Bus, call: &mut Call<'_>) -> Result<Self, Error> {
+        call.host.make_way();
         let (name, cursor) = (call.arguments.string(), call.arguments.string());
         let cursor =
             parse(cursor).ok_or_else(|| invalid("The cursor is neither empty nor from an earlier page"))?;
