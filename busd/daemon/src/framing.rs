@@ -5,6 +5,7 @@
 
 use crate::connection::{Connection, Phase};
 use crate::inbox::{InputError, Rest};
+use crate::sys;
 use busway_core::PeerId;
 use busway_loader::{Framer, Inventory, Remainder, Tenancy};
 use busway_shared::lane::Atomic;
@@ -22,6 +23,20 @@ pub struct Framed {
     tenancy: Option<Tenancy>,
     /// How many bytes have been copied from the mailbox and are being dealt with.
     taken: usize,
+    /// Its parser stands before urgent data, which it never gets past.
+    is_stuck: bool,
+}
+
+impl Framed {
+    /// Has the peer's task end the connection if urgent data has stopped its parser. Returns whether that is news.
+    pub fn notice_urgent_data(&mut self, socket: BorrowedFd<'_>) -> bool {
+        let is_news = !self.is_stuck && self.tenancy.is_some() && sys::has_urgent_data(socket);
+        if is_news {
+            self.is_stuck = true;
+            self.bell.notify_one();
+        }
+        is_news
+    }
 }
 
 pub struct Framing {
@@ -49,15 +64,19 @@ impl Framing {
         self.reads += 1;
         let Some(tenancy) = &framed.tenancy else { return Ok(None) };
         let mailbox = self.kernel.mailbox(tenancy);
+        if framed.is_stuck && !mailbox.has_messages() {
+            return Err(InputError::Urgent);
+        }
         // This comes first, so that the mailbox has all there is if nothing remains. Without a message, it may be the
         // socket that has news.
         let remainder = (closing || !mailbox.has_messages()).then(|| Framer::remainder(socket.as_fd()));
         let aside = mailbox.aside();
-        if aside.is_none() && remainder != Some(Remainder::Unframed) {
+        if framed.is_stuck || (aside.is_none() && remainder != Some(Remainder::Unframed)) {
             let messages = mailbox.messages(scratch);
             framed.taken = messages.len();
             inbox.append(messages);
             return Ok(Some(match remainder {
+                _ if framed.is_stuck => Rest::Perhaps,
                 Some(Remainder::Nothing) => Rest::End,
                 _ if closing => Rest::Unparsed,
                 _ => Rest::Nothing,

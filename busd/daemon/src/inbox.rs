@@ -74,7 +74,8 @@ impl Inbox {
             return Err(InputError::Descriptors(max_descriptors));
         }
         self.append(&scratch[..count]);
-        // A read stops early only at the end of the queue, or behind descriptors.
+        // A read stops early only at the end of the queue, behind descriptors, or before urgent data, which the
+        // peer's task sees to.
         Ok(if count < room && new == 0 { Rest::Nothing } else { Rest::Perhaps })
     }
 

@@ -5,6 +5,7 @@
 pub mod process;
 
 use busway_core::Credentials;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -71,6 +72,21 @@ pub fn is_drained(socket: impl AsFd) -> bool {
     // SAFETY: this request, which is SIOCOUTQ on a socket, writes one `int`.
     unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut unread) };
     unread == 0
+}
+
+/// Has the kernel send this process SIGURG when the other end announces urgent data.
+pub fn signal_urgent_data(socket: impl AsFd) {
+    // SAFETY: this request takes an integer.
+    unsafe {
+        libc::fcntl(socket.as_fd().as_raw_fd(), libc::F_SETOWN, rustix::process::getpid().as_raw_pid())
+    };
+}
+
+/// Whether an urgent byte has arrived, and no read has gone past it.
+pub fn has_urgent_data(socket: impl AsFd) -> bool {
+    let mut watched = [PollFd::new(&socket, PollFlags::PRI)];
+    rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok()
+        && watched[0].revents().contains(PollFlags::PRI)
 }
 
 /// Who connected a unix socket. The pid is absent if that process is outside the bus's pid namespace.

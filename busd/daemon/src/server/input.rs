@@ -2,7 +2,7 @@
 
 use super::Server;
 use crate::auth::{AuthError, Cookie, Progress};
-use crate::connection::Phase;
+use crate::connection::{Connection, Phase};
 use crate::framing::{Framed, Framing};
 use crate::inbox::{InputError, Rest};
 use crate::lane::Settled;
@@ -10,6 +10,7 @@ use crate::sys;
 use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::mem;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -82,7 +83,19 @@ impl Server {
     pub fn offer_to_framer(&mut self, peer: PeerId) -> Option<Rc<Notify>> {
         let connection = self.peers.framing.as_ref().and(self.peers.connections.get_mut(&peer))?;
         let is_remote = !sys::is_unix(connection.socket.get_ref()).ok()?;
-        is_remote.then(|| connection.framed.insert(Framed::default()).bell.clone())
+        is_remote.then(|| {
+            sys::signal_urgent_data(connection.socket.get_ref());
+            connection.framed.insert(Framed::default()).bell.clone()
+        })
+    }
+
+    /// Looks for framed peers that have sent urgent data, and returns whether it found a new one.
+    pub fn notice_urgent_data(&mut self) -> bool {
+        let mut is_found = false;
+        for Connection { framed, socket, .. } in self.peers.connections.values_mut() {
+            is_found |= framed.as_mut().is_some_and(|framed| framed.notice_urgent_data(socket.as_fd()));
+        }
+        is_found
     }
 
     /// Frees the mailbox of a peer whose input has ended.
@@ -103,7 +116,10 @@ impl Server {
         match (&outcome, &mut self.peers.framing) {
             (Err(offence), _) => self.log(peer, "disconnecting", offence),
             (Ok(input), Some(framing)) => {
-                if let Some(connection) = self.peers.connections.get_mut(&peer) {
+                // The framer must not judge a message while an earlier one waits in the inbox.
+                if let Some(connection) = self.peers.connections.get_mut(&peer)
+                    && !connection.inbox.has_message()
+                {
                     framing.catch_up(peer, connection, *input == Input::Drained);
                 }
             }
@@ -158,8 +174,11 @@ impl Server {
                 Progress::Done { .. } => {}
             }
         }
-        let settled = self.dispatch(peer, taken)?;
-        Ok((settled != Settled::Yes).then_some(Input::Unsettled(settled)))
+        self.peers.must_yield = false;
+        Ok(match self.dispatch(peer, taken)? {
+            Settled::Yes => self.peers.must_yield.then_some(Input::More),
+            settled => Some(Input::Unsettled(settled)),
+        })
     }
 
     fn authenticate(&mut self, peer: PeerId) -> Result<Progress, Offence> {
@@ -183,8 +202,8 @@ impl Server {
         Ok(progress)
     }
 
-    /// Gives the core every whole message, and tells in `taken` how much that was. They wait unless the peer's
-    /// flight is settled.
+    /// Gives the core every whole message, or those up to one that is much work, and tells in `taken` how much that
+    /// was. They wait unless the peer's flight is settled.
     fn dispatch(&mut self, peer: PeerId, taken: &mut Backlog) -> Result<Settled, Offence> {
         let Some(connection) = self.peers.connections.get_mut(&peer) else { return Ok(Settled::Yes) };
         // The next message may be the very one whose redirect failed, with its mark and its reply slot still set.
@@ -203,7 +222,9 @@ impl Server {
         let descriptors = inbox.descriptors.len();
         self.peers.speaker = Some(peer);
         let mut dispatch_all = || {
-            while let Some(message) = inbox.next_message(self.settings.max_message)? {
+            while !self.peers.must_yield
+                && let Some(message) = inbox.next_message(self.settings.max_message)?
+            {
                 self.peers.messages += 1;
                 taken.bytes += message.len();
                 self.bus.handle_message(peer, message, &mut inbox.descriptors, &mut self.peers)?;

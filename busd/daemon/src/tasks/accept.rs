@@ -49,7 +49,7 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
         let accepted = listener
             .async_io(Interest::READABLE, |socket| Ok(rustix::net::accept_with(socket, flags)?))
             .await;
-        let socket = accepted.and_then(|socket| sys::watch(socket, Interest::READABLE));
+        let socket = accepted.and_then(|socket| sys::watch(socket, peer::INPUT));
         let was_failing = std::mem::replace(&mut failing, socket.is_err());
         match socket {
             Ok(_) if turns_away => {}

@@ -12,14 +12,19 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, Ready};
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 /// How long a disconnected client may take to read what is in its lane socket.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
-/// How long the framer may take over the last bytes of a peer that has hung up. It never gets past urgent data.
+/// How long the framer may take over the last bytes of a peer that has hung up.
 const PARSE_DEADLINE: Duration = Duration::from_secs(30);
+
+/// What a peer's socket is watched for. The error of a parser that steps aside may be all that tells of its bytes:
+/// until that run ends the kernel overcounts what has been read, so the socket looks empty, and no later wake-up comes.
+pub const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY).add(Interest::ERROR);
 
 /// `incomplete` is the connection's place among those that have yet to say Hello.
 pub async fn serve(daemon: Rc<Daemon>, socket: Rc<AsyncFd<OwnedFd>>, inline: bool, incomplete: Incomplete) {
@@ -87,11 +92,11 @@ async fn read(
         daemon.with(|server| (!enough(server)).then(|| server.descriptor_deadline(peer)))
     {
         let ready = match (deadline, bell) {
-            (None, None) => Some(socket.readable().await.ok()?),
-            (Some(deadline), _) => timeout_at(deadline, socket.readable()).await.ok().transpose().ok()?,
+            (None, None) => Some(socket.ready(INPUT).await.ok()?),
+            (Some(deadline), _) => timeout_at(deadline, socket.ready(INPUT)).await.ok().transpose().ok()?,
             (None, Some(bell)) => tokio::select! {
                 biased;
-                ready = socket.readable() => Some(ready.ok()?),
+                ready = socket.ready(INPUT) => Some(ready.ok()?),
                 () = bell.notified() => None,
             },
         };
@@ -107,7 +112,12 @@ async fn read(
             bell.notify_one();
         }
         match input {
-            Input::Drained => ready.into_iter().for_each(|mut ready| ready.clear_ready()),
+            Input::Drained => match ready {
+                // A read also stops early before an urgent byte, and the next one skips that.
+                Some(mut ready) if ready.ready().is_priority() => ready.clear_ready_matching(Ready::PRIORITY),
+                Some(mut ready) => ready.clear_ready(),
+                None => {}
+            },
             Input::More | Input::NeedCookie => tokio::task::yield_now().await,
             Input::End => return None,
             Input::Unsettled(_) | Input::Indebted | Input::Unparsed => {
@@ -117,9 +127,9 @@ async fn read(
                     Input::Unsettled(Settled::InDoubt) if closing && backoff.has_lasted(HOLD_DEADLINE) => {
                         Some("it has hung up, but is still stalled in the middle of a send")
                     }
-                    Input::Unparsed if backoff.has_lasted(PARSE_DEADLINE) => Some(
-                        "it has hung up, and the kernel does not parse what is left, as after urgent data",
-                    ),
+                    Input::Unparsed if backoff.has_lasted(PARSE_DEADLINE) => {
+                        Some("it has hung up, and the kernel does not parse what is left")
+                    }
                     _ => None,
                 };
                 if let Some(why) = why {

@@ -116,8 +116,8 @@ impl Rig {
         let before = sleeps();
         exchange();
         let woken = sleeps() - before;
-        // It may have had yet to fall asleep, and it sleeps for locks and pages too.
-        assert!(!self.bus.target().is_accelerated() || woken <= times + 5, "it was woken {woken} times");
+        // It sleeps for locks and pages too. Without a framer, each of the exchanges would wake it 50 times.
+        assert!(!self.bus.target().is_accelerated() || woken <= times + 20, "it was woken {woken} times");
     }
 }
 

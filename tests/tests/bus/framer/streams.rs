@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::net::Shutdown;
+use std::ops::Range;
 use std::time::Duration;
 
 use busway_shared::mailbox::{CAPACITY, MAILBOXES};
 use busway_tests::*;
-use rustix::net::sockopt;
+use rustix::net::{SendFlags, sockopt};
 use rustix::process::Signal;
 
 use super::rig::{RECEIVE_BUFFER, Rig, assert_receives, handshake, subscriber, unwanted, wanted};
@@ -22,6 +23,8 @@ pub const STORIES: &[Story] = stories! {
         a_fast_sender_is_held_back_while_the_bus_is_stopped,
         a_fast_sender_is_held_back_while_its_recipient_does_not_read,
         a_flood_in_random_pieces_arrives_whole_and_in_order,
+        a_long_message_behind_dropped_signals_is_noticed,
+        urgent_data_is_skipped_or_ends_the_connection,
     ],
     // dbus-daemon sometimes loses what a client wrote last.
     Target::BUSD => [what_a_peer_writes_just_before_it_closes_arrives],
@@ -164,22 +167,25 @@ fn what_a_peer_writes_just_before_it_closes_arrives(rig: &Rig) {
     assert!(rig.totals().is_none_or(|totals| totals["framed"] >= 36 && totals["peers"] == 0));
 }
 
-/// Floods the bus until a write gets nowhere, which must be within `bound` bytes. After `resume` all must arrive.
-fn assert_held_back(rig: &Rig, bound: usize, pause: impl FnOnce(), resume: impl FnOnce()) {
+/// Floods the bus until a write gets nowhere, which must be within `bounds`. After `resume` all must arrive.
+fn assert_held_back(rig: &Rig, bounds: Range<usize>, pause: impl FnOnce(), resume: impl FnOnce()) {
     const LEN: usize = 8000;
     let (mut subscriber, mut remote) = (subscriber(rig), rig.remote());
-    let messages: Vec<_> = (0..).map(|number| of_length(number, LEN)).take(bound / LEN + 1).collect();
+    let messages: Vec<_> = (0..).map(|number| of_length(number, LEN)).take(bounds.end / LEN + 1).collect();
     let bytes = remote.encode(messages.clone());
     sockopt::set_socket_send_buffer_size(&remote.socket, 16 << 10).unwrap();
     // A slow machine can only make it give up earlier.
     remote.socket.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
     pause();
     let mut taken = 0;
-    while let Ok(count @ 1..) = remote.socket.write(&bytes[taken..]) {
-        taken += count;
-    }
+    eventually("the bus has taken what it has room for", || {
+        while let Ok(count @ 1..) = remote.socket.write(&bytes[taken..]) {
+            taken += count;
+        }
+        taken >= bounds.start
+    });
     resume();
-    assert!(taken < bound, "{taken} bytes were taken that nobody read");
+    assert!(taken < bounds.end, "{taken} bytes were taken that nobody read");
 
     remote.socket.set_write_timeout(Some(deadline())).unwrap();
     let socket = &remote.socket;
@@ -191,9 +197,10 @@ fn assert_held_back(rig: &Rig, bound: usize, pause: impl FnOnce(), resume: impl 
 
 fn a_fast_sender_is_held_back_while_the_bus_is_stopped(rig: &Rig) {
     let before = rig.totals();
-    // The sender's own buffer holds some too.
-    let bound = 2 * CAPACITY + RECEIVE_BUFFER;
-    assert_held_back(rig, bound, || rig.bus.signal(Signal::STOP), || rig.bus.signal(Signal::CONT));
+    // The sender's own buffer holds some too. Beyond the least, the mailbox has overflowed.
+    let least = if before.is_some() { CAPACITY + (40 << 10) } else { 0 };
+    let bounds = least..2 * CAPACITY + RECEIVE_BUFFER;
+    assert_held_back(rig, bounds, || rig.bus.signal(Signal::STOP), || rig.bus.signal(Signal::CONT));
     assert!(before.is_none_or(|before| rig.totals().unwrap()["bypassed"] > before["bypassed"]));
 }
 
@@ -202,7 +209,7 @@ fn a_fast_sender_is_held_back_while_its_recipient_does_not_read(rig: &Rig) {
     // The recipient's socket and the bus's queue for it hold some too.
     let socket: usize =
         std::fs::read_to_string("/proc/sys/net/core/wmem_default").unwrap().trim().parse().unwrap();
-    assert_held_back(rig, 4 * CAPACITY + RECEIVE_BUFFER + socket, || {}, || {});
+    assert_held_back(rig, 0..4 * CAPACITY + RECEIVE_BUFFER + socket, || {}, || {});
 }
 
 /// The parser steps aside and comes back all the time, and the daemon's answers keep the socket locked.
@@ -228,6 +235,44 @@ fn a_flood_in_random_pieces_arrives_whole_and_in_order(rig: &Rig) {
     assert_eq!(remote.drain().len(), named("GetId").count());
     assert!(subscriber.drain().is_empty());
     assert!(rig.totals().is_none_or(|totals| totals["framed"] > 0 && totals["bypassed"] > 0));
+}
+
+/// No bell rings for it, and the socket may look empty at the moment when the parser steps aside.
+fn a_long_message_behind_dropped_signals_is_noticed(rig: &Rig) {
+    let (mut subscriber, mut remote) = (subscriber(rig), rig.remote());
+    let long = of_length(1, CAPACITY + 1);
+    let bytes = remote.encode([unwanted(), unwanted(), long.clone()]);
+    for _ in 0..scaled(30, 2) {
+        rig.expect(&[("dropped", 2), ("bypassed", 1)], || {
+            remote.put(&bytes);
+            assert_receives(&mut subscriber, &long);
+        });
+        remote.sync();
+    }
+}
+
+/// The kernel parses nothing beyond it, and without a parser it cuts a read short.
+fn urgent_data_is_skipped_or_ends_the_connection(rig: &Rig) {
+    let (mut subscriber, is_framed) = (subscriber(rig), rig.totals().is_some());
+    // Between two messages, and inside one.
+    for into_second in [0, 40] {
+        let mut remote = rig.remote();
+        let (first, second) = (remote.encode([wanted(1)]), remote.encode([wanted(2)]));
+        // The bus finds all of it at once, and no later segment wakes it.
+        rig.bus.signal(Signal::STOP);
+        remote.put(&first);
+        let urgent = [&second[..into_second], b"!"].concat();
+        rustix::net::send(&remote.socket, &urgent, SendFlags::OOB).unwrap();
+        remote.put(&second[into_second..]);
+        rig.bus.signal(Signal::CONT);
+        assert_receives(&mut subscriber, &wanted(1));
+        if is_framed {
+            assert!(remote.until_closed().is_empty());
+        } else {
+            assert_receives(&mut subscriber, &wanted(2));
+        }
+    }
+    assert!(!is_framed || rig.bus.log().contains("urgent data") || rig.bus.has_rationed_its_log());
 }
 
 fn peers_beyond_the_mailboxes_are_served_and_get_one_when_it_is_free(target: Target) {

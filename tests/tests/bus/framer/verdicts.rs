@@ -21,7 +21,11 @@ pub const STORIES: &[Story] = stories! {
         a_monitor_and_an_eavesdropper_see_what_nobody_else_wants,
         stock_clients_call_and_emit_across_the_link,
     ],
-    Target::BUSD => [a_feed_gets_what_nobody_else_wants, a_signal_that_the_policy_logs_is_still_logged],
+    Target::BUSD => [
+        a_feed_gets_what_nobody_else_wants,
+        a_signal_that_the_policy_logs_is_still_logged,
+        an_add_match_counts_while_it_waits_behind_inspections,
+    ],
 };
 
 const DROPPED: &[(&str, u64)] = &[("framed", 1), ("dropped", 1), ("reads", 0)];
@@ -93,6 +97,23 @@ fn an_add_match_counts_for_a_signal_in_the_same_segment(rig: &Rig) {
         remote.put(&bytes);
         assert_eq!(remote.recv().kind, kind::RETURN);
         assert_receives(&mut remote, &wanted(2));
+    });
+}
+
+/// The daemon lets other peers have their turn after each of those.
+fn an_add_match_counts_while_it_waits_behind_inspections(rig: &Rig) {
+    let mut remote = rig.remote();
+    let inspect = Message::driver("ListPeers").interface("org.busway.Inspect1").arg("").arg("");
+    let add = Message::driver("AddMatch").arg("member='Wanted'");
+    let bytes = remote.encode(std::iter::repeat_n(inspect, 20).chain([add]));
+    remote.put(&bytes);
+    let signals: Vec<_> = (0..20).map(wanted).collect();
+    rig.expect(&[("dropped", 0)], || {
+        for signal in &signals {
+            remote.send(signal.clone());
+        }
+        let received = remote.drain().into_iter().filter(|message| message.kind == kind::SIGNAL);
+        assert!(received.map(|signal| signal.args).eq(signals.iter().map(|signal| signal.args.clone())));
     });
 }
 
