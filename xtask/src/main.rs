@@ -35,9 +35,9 @@ enum Task {
     Vm(vm::Args),
     /// Time both lanes beside a direct socket, dbus-broker and dbus-daemon
     Bench(bench::Args),
-    /// Rebuild the checked-in BPF object
+    /// Rebuild the checked-in BPF objects
     BuildBpf(build_bpf::Args),
-    /// Run rustfmt, clippy and shellcheck
+    /// Run rustfmt, clippy, shellcheck, ruff and mypy
     Lint(lint::Args),
     /// Build the Debian package into target/dist
     Dist(dist::Args),
