@@ -8,9 +8,13 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::future::poll_fn;
+use std::num::NonZeroUsize;
+use std::pin::pin;
 
 use zbus::connection::{AuthMechanism, Builder};
-use zbus::{Connection, OwnedVariant};
+use zbus::export::futures_core::Stream;
+use zbus::{Connection, MessageStream, OwnedVariant};
 
 const READINGS: u32 = 1000;
 
@@ -18,25 +22,23 @@ async fn connect(address: &str) -> zbus::Result<Connection> {
     Builder::address(address).auth_mechanism(AuthMechanism::Anonymous).build().await
 }
 
-/// The totals that `busdctl status` shows for the framer.
-async fn totals(bus: &Connection) -> Result<HashMap<String, u64>, Box<dyn Error>> {
+/// One of the totals that `busdctl status` shows for the framer. A bus without BPF has none, and drops nothing unread.
+async fn dropped(bus: &Connection) -> Result<u64, Box<dyn Error>> {
     let (driver, path) = (Some("org.freedesktop.DBus"), "/org/freedesktop/DBus");
     let reply = bus.call_method(driver, path, Some("org.busway.Bus1"), "GetStatus", &()).await?;
     let mut status: HashMap<String, OwnedVariant> = reply.body().deserialize()?;
-    Ok(status.remove("Framer").ok_or("this bus has no framer: is it accelerated?")?.try_into()?)
+    let Some(totals) = status.remove("Framer") else { return Ok(0) };
+    Ok(HashMap::<String, u64>::try_from(totals)?.get("dropped").copied().unwrap_or(0))
 }
 
 async fn report(sensor: &Connection, when: &str) -> Result<(), Box<dyn Error>> {
-    let before = totals(sensor).await?["dropped"];
+    let before = dropped(sensor).await?;
     for reading in 0..READINGS {
         sensor
             .emit_signal(None::<&str>, "/com/example/Sensor", "com.example.Sensor", "Reading", &reading)
             .await?;
     }
-    println!(
-        "{when}: the kernel dropped {} of {READINGS} readings.",
-        totals(sensor).await?["dropped"] - before
-    );
+    println!("{when}: the kernel dropped {} of {READINGS} readings.", dropped(sensor).await? - before);
     Ok(())
 }
 
@@ -46,7 +48,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (sensor, display) = (connect(&address).await?, connect(&address).await?);
     report(&sensor, "Nobody listens").await?;
 
-    let rule = "interface='com.example.Sensor'".try_into()?;
-    zbus::fdo::DBusProxy::new(&display).await?.add_match_rule(rule).await?;
-    report(&sensor, "A display listens").await
+    let rule = "type='signal',interface='com.example.Sensor'";
+    let mut readings =
+        pin!(MessageStream::for_match_rule(rule, &display, NonZeroUsize::new(READINGS as usize)).await?);
+    report(&sensor, "A display listens").await?;
+    for expected in 0..READINGS {
+        let signal = poll_fn(|task| readings.as_mut().poll_next(task)).await.ok_or("the bus has gone")??;
+        assert_eq!(signal.body().deserialize::<u32>()?, expected);
+    }
+    println!("The display got all of them, in order.");
+    Ok(())
 }

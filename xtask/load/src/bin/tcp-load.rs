@@ -104,7 +104,7 @@ fn main() -> Result<()> {
             }
             kind => bail!("unknown kind of load: {kind}"),
         }
-        callee.receive(kind::CALL)?;
+        ensure!(callee.receive(kind::CALL)?.ends_with(&args.payload), "the payload is damaged");
         callee.send(reply.data())?;
         caller.receive(kind::RETURN)?;
     }
