@@ -13,22 +13,24 @@ fn shaped_players_never_stall_and_the_link_stays_in_use() {
         let plot = directory.path().join("playback.svg");
         let mut xtask = Command::new(env!("CARGO_BIN_EXE_xtask"));
         xtask.env("BUSWAY_BIN_DIR", binary("busd").parent().unwrap());
-        let table =
-            run(xtask.args(["run", "--example", "playback", "--", "--all", "--plot"]).arg(&plot)).success();
+        // Named, so that the result does not depend on the machine's default.
+        xtask.args(["run", "--example", "playback", "--", "--all", "--congestion=cubic", "--plot"]);
+        let table = run(xtask.arg(&plot)).success();
         println!("{table}");
 
-        // Whether it stalled, whether it filled its buffers, and the percentage of the link that was used.
+        // Whether it played without a stall, whether it filled its buffers, and the percentage of the link used.
         let row = |name: &str| {
             let line = table.lines().find(|line| line.starts_with(name)).expect(name);
-            let [_, stalls, full, _, used] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            let [_, start, stalls, full, _, used] = line.split_whitespace().collect::<Vec<_>>()[..] else {
                 panic!("{line}")
             };
-            (stalls != "0", full != "never", used.trim_end_matches('%').parse::<f64>().unwrap())
+            let used: f64 = used.trim_end_matches('%').parse().unwrap();
+            (start != "never" && stalls == "0", full != "never", used)
         };
-        assert!(matches!(row("unshaped"), (true, false, _)));
-        assert!(matches!(row("shaped"), (false, true, 90.0..)));
+        assert!(matches!(row("unshaped"), (false, false, _)));
+        assert!(matches!(row("shaped"), (true, true, 90.0..)));
         for name in ["slowing-link", "two-streams", "ipv6"] {
-            assert!(matches!(row(name), (false, _, 80.0..)), "{name}");
+            assert!(matches!(row(name), (true, _, 80.0..)), "{name}");
         }
         assert!(std::fs::read_to_string(plot).unwrap().contains("unshaped"));
     });

@@ -40,7 +40,12 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    let plot = args.plot.clone().unwrap_or_else(|| cargo::root().join("target/playback.svg"));
+    let plot = args.plot.clone().unwrap_or_else(|| {
+        // Cargo may build elsewhere. A failure shows below.
+        let directory = cargo::root().join("target");
+        let _ = std::fs::create_dir(&directory);
+        directory.join("playback.svg")
+    });
     let cannot_write = || format!("cannot write {}; name another file with --plot", plot.display());
     // Before the runs, which take a while.
     std::fs::File::options().create(true).append(true).open(&plot).with_context(cannot_write)?;
@@ -60,13 +65,14 @@ pub fn main(args: &Args) -> Result<()> {
             .collect::<Result<Vec<_>>>()
     })?;
 
-    println!("RUN           STALLS  FULL AFTER  LOWEST SINCE  LINK USED");
-    for (Scenario { name, .. }, Outcome { stalls, filled, usage, .. }) in scenarios.iter().zip(&outcomes) {
-        let (after, lowest) = match filled {
-            Some((after, lowest)) => (format!("{after:.1}s"), format!("{:.0}%", 100.0 * lowest)),
-            None => ("never".into(), "-".into()),
-        };
-        println!("{name:<12}  {stalls:>6}  {after:>10}  {lowest:>12}  {:>8.1}%", 100.0 * usage);
+    println!("RUN           PLAYS AFTER  STALLS  FULL AFTER  LOWEST SINCE  LINK USED");
+    for (Scenario { name, .. }, outcome) in scenarios.iter().zip(&outcomes) {
+        let time = |seconds: Option<f64>| seconds.map_or("never".into(), |seconds| format!("{seconds:.1}s"));
+        let (full, lowest) = outcome.filled.unzip();
+        let (started, full) = (time(outcome.started), time(full));
+        let lowest = lowest.map_or("-".into(), |lowest| format!("{:.0}%", 100.0 * lowest));
+        let (stalls, used) = (outcome.stalls, 100.0 * outcome.usage);
+        println!("{name:<12}  {started:>11}  {stalls:>6}  {full:>10}  {lowest:>12}  {used:>8.1}%");
     }
     let runs: Vec<_> =
         FIRST.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();

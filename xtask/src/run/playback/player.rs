@@ -18,6 +18,8 @@ pub struct Player {
     /// The buffer's content, in bytes.
     held: usize,
     is_playing: bool,
+    /// When it first played. One that never does has no stall either.
+    pub started: Option<f64>,
     /// How often the buffer has run empty while it played.
     pub stalls: u32,
     /// When the buffer was first full, and its lowest level since.
@@ -26,7 +28,7 @@ pub struct Player {
 
 impl Player {
     pub fn new(socket: TcpStream, bitrate: u32) -> Self {
-        Self { socket, bitrate, held: 0, is_playing: false, stalls: 0, filled: None }
+        Self { socket, bitrate, held: 0, is_playing: false, started: None, stalls: 0, filled: None }
     }
 
     pub fn fill(&self) -> f64 {
@@ -51,6 +53,7 @@ impl Player {
         let read = take(&self.socket, self.bytes(BUFFER) - self.held)?;
         self.held += read;
         self.is_playing |= self.fill() >= START;
+        self.started = self.started.or(self.is_playing.then_some(now));
         if self.filled.is_none() && self.fill() >= FULL {
             self.filled = Some((now, self.fill()));
         }

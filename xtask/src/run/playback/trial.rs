@@ -45,6 +45,8 @@ pub struct Scenario {
 }
 
 pub struct Outcome {
+    /// When every player had begun to play.
+    pub started: Option<f64>,
     pub stalls: u32,
     /// When every buffer had been full, and the lowest level of one since it was.
     pub filled: Option<(f64, f64)>,
@@ -124,6 +126,7 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
         player.filled.map(|own| (after.max(own.0), lowest.min(own.1)))
     };
     Ok(Outcome {
+        started: players.iter().try_fold(0.0, |latest, (player, _)| Some(player.started?.max(latest))),
         stalls: players.iter().map(|(player, _)| player.stalls).sum(),
         filled: players.iter().try_fold((0.0, 1.0), filled),
         usage: (meter.earlier + meter.latest()) as f64 / capacity,
