@@ -99,7 +99,7 @@ impl Load {
                 }
             };
             for _ in 0..count {
-                if (next + 1) % self.burst == 0 {
+                if (next + 1).is_multiple_of(self.burst) {
                     Party::report()?;
                 }
                 next += self.sensors;
