@@ -30,6 +30,13 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 /// The loaded programs and their maps.
 pub struct Traffic(Ebpf);
 
+/// Which programs to load beside tc's for arrival. Each takes an old kernel's verifier a while.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub xdp: bool,
+    pub redirect: bool,
+}
+
 /// A program on an interface. Dropping it takes the program off.
 pub struct Attached {
     _link: FdLink,
@@ -54,8 +61,8 @@ pub enum Set {
 
 impl Traffic {
     /// An error is one line that ends in the kernel's reason.
-    pub fn load() -> std::result::Result<Self, String> {
-        Self::try_load().map_err(|error| {
+    pub fn load(needs: Needs) -> std::result::Result<Self, String> {
+        Self::try_load(needs).map_err(|error| {
             // A verifier's log is long, and ends in the reason and a line of statistics.
             let chain = std::iter::successors(Some::<&dyn Error>(&*error), |&error| error.source());
             let text = chain.map(|error| format!("{error}\n")).collect::<String>();
@@ -64,17 +71,27 @@ impl Traffic {
         })
     }
 
-    fn try_load() -> Result<Self> {
+    fn try_load(needs: Needs) -> Result<Self> {
         let mut traffic = Self(EbpfLoader::new().btf(None).load(OBJECT)?);
-        traffic.program::<Xdp>(XDP)?.load()?;
-        for name in [ARRIVAL, REDIRECT, SELECT, FIRST, LAST] {
-            traffic.program::<SchedClassifier>(name)?.load()?;
+        if needs.xdp {
+            traffic.program::<Xdp>(XDP)?.load()?;
         }
-        for (stage, name) in [(Stage::Arrival, ARRIVAL), (Stage::Select, SELECT)] {
-            let program = traffic.program::<SchedClassifier>(name)?.fd()?.try_clone()?;
-            ProgramArray::try_from(traffic.map_mut("STAGES")?)?.set(stage as u32, &program, 0)?;
+        traffic.load_stage(Stage::Arrival, ARRIVAL, FIRST)?;
+        if needs.redirect {
+            traffic.load_stage(Stage::Select, SELECT, LAST)?;
+            if order::is_supported() {
+                traffic.program::<SchedClassifier>(REDIRECT)?.load()?;
+            }
         }
         Ok(traffic)
+    }
+
+    fn load_stage(&mut self, stage: Stage, name: &str, stub: &str) -> Result<()> {
+        self.program::<SchedClassifier>(stub)?.load()?;
+        let program = self.program::<SchedClassifier>(name)?;
+        program.load()?;
+        let program = program.fd()?.try_clone()?;
+        Ok(ProgramArray::try_from(self.map_mut("STAGES")?)?.set(stage as u32, &program, 0)?)
     }
 
     /// Guards and counts in the driver. It fails if the driver cannot, or the interface has an XDP program.
@@ -158,8 +175,10 @@ impl Traffic {
             (FIRST, on("a filter", &uses.arrival_filter)),
             (LAST, on("a filter", &uses.redirect_filter)),
         ];
-        let mut inventory =
-            Inventory::of(&self.0, &places.each_ref().map(|(name, place)| (*name, &**place)))?;
+        let loaded =
+            places.iter().filter(|(name, _)| self.0.program(name).is_some_and(|one| one.fd().is_ok()));
+        let loaded: Vec<_> = loaded.map(|(name, place)| (*name, &**place)).collect();
+        let mut inventory = Inventory::of(&self.0, &loaded)?;
         inventory.update("INTERFACES", self.len::<u32, [u32; 3]>("INTERFACES")?, None);
         inventory.update("FLOWS", self.len::<FlowKey, u32>("FLOWS")?, None);
         inventory.update("SOURCES", self.len::<Place, u64>("SOURCES")?, None);

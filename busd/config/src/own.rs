@@ -45,6 +45,9 @@ pub struct Guard {
     pub rate: Option<NonZeroU32>,
     /// How many of them may come at once. The default is `rate`.
     pub burst: Option<NonZeroU32>,
+    /// IPv6 addresses that agree in this many bits share one `rate`. The default is 64.
+    #[serde(default, deserialize_with = "prefix_length")]
+    pub ipv6_prefix: Option<u8>,
 }
 
 impl Own {
@@ -128,12 +131,20 @@ fn prefixes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<IpNet>>, D:
     Ok(Some(prefixes.into_iter().map(|one| one.0).collect()))
 }
 
+fn prefix_length<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u8>, D::Error> {
+    let bits = i64::deserialize(from)?;
+    let fault = || D::Error::custom(format!("an IPv6 prefix has 1 to 128 bits, not {bits}"));
+    u8::try_from(bits).ok().filter(|bits| (1..=128).contains(bits)).map(Some).ok_or_else(fault)
+}
+
 fn guard<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Guard>, D::Error> {
     let guard = Guard::deserialize(from)?;
     let fault = if guard.interfaces.is_empty() {
         "the guard has no interface; list one in `interfaces`"
     } else if guard.burst.is_some() && guard.rate.is_none() {
         "the guard has a `burst` but no `rate`; add one"
+    } else if guard.ipv6_prefix.is_some() && guard.rate.is_none() {
+        "the guard has an `ipv6_prefix` but no `rate`; add one"
     } else if guard.allow.is_none() && guard.rate.is_none() {
         "the guard would drop nothing; give it `allow`, `rate` or both"
     } else {
@@ -190,6 +201,8 @@ mod tests {
             (guard("allow = [\"192.0.2.1/24\"]"), 4, "write \"192.0.2.0/24\" or \"192.0.2.1\""),
             (guard("allow = []"), 4, "`allow` is empty"),
             (guard("burst = 3"), 2, "no `rate`"),
+            (guard("ipv6_prefix = 56"), 2, "no `rate`"),
+            (guard("rate = 1\nipv6_prefix = 129"), 5, "1 to 128 bits, not 129"),
             (guard(""), 2, "would drop nothing"),
             ("[guard]\nrate = 1".into(), 1, "missing field `interfaces`"),
         ] {

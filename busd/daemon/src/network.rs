@@ -6,21 +6,41 @@
 use crate::listen::Listener;
 use crate::log::Sinks;
 use crate::privileges::{self, Ids};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use busway_config::Own;
 use busway_shaper::{ConnectionRate, Guard, Helper, Plan};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 const SECONDS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+const IPV6_PREFIX: u8 = 64;
 
-/// Starts it if anything is asked of it. If that fails, it says why in the log.
-pub fn start(own: &Own, listeners: &[Listener], user: Option<&Ids>, sinks: Sinks) -> Option<Helper> {
-    let guard = own.guard.as_ref().and_then(|settings| guard(settings, listeners));
-    let plan = Plan { shape: own.shape.clone(), guard, without_xdp: own.xdp == Some(false) };
+/// How long the helper may take over an answer. The first one holds up the bus's start.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Refuses what the helper would, so that a bus does not start unguarded for a fault in its configuration.
+pub fn check(own: &Own) -> Result<()> {
+    plan(own, &[]).check().map_err(|why| anyhow!(why))
+}
+
+/// Starts it if anything is asked of it. If that fails, it says why in the log. `passed` are the service manager's
+/// sockets.
+pub fn start(
+    own: &Own,
+    listeners: &[Listener],
+    passed: &[RawFd],
+    user: Option<&Ids>,
+    sinks: Sinks,
+) -> Option<Helper> {
+    let mut plan = plan(own, listeners);
+    if plan.guard.take_if(|guard| guard.listeners.is_empty()).is_some() {
+        tracing::warn!("[guard] has nothing to guard: the bus has no tcp: listener");
+    }
     if plan.is_empty() {
         return None;
     }
@@ -31,23 +51,36 @@ pub fn start(own: &Own, listeners: &[Listener], user: Option<&Ids>, sinks: Sinks
         Sinks::System => "--syslog-only",
         Sinks::Both => "--syslog",
     });
-    Helper::start(command, &plan)
+    let helper = Helper::start(command, &plan, PATIENCE)
         .inspect_err(|why| tracing::error!("nothing is shaped or guarded: {why}"))
-        .ok()
+        .ok()?;
+    if plan.guard.is_some() {
+        let is_our_tcp = |one: &&Listener| !places(one).is_empty() && !passed.contains(&one.as_raw_fd());
+        listeners.iter().filter(is_our_tcp).for_each(close_unjudged);
+    }
+    Some(helper)
 }
 
-fn guard(settings: &busway_config::Guard, listeners: &[Listener]) -> Option<Guard> {
-    let listeners: Vec<_> = listeners.iter().flat_map(places).collect();
-    if listeners.is_empty() {
-        tracing::warn!("[guard] has nothing to guard: the bus has no tcp: listener");
-        return None;
-    }
-    let rate = settings.rate.map(|rate| ConnectionRate {
-        per_minute: rate.saturating_mul(SECONDS_PER_MINUTE),
-        burst: settings.burst.unwrap_or(rate),
+/// Closes the connections that came before the guard, with whatever they have sent. The bus has told nobody yet that
+/// it is ready. On a socket of the service manager's, by contrast, clients are meant to wait for it.
+fn close_unjudged(listener: &Listener) {
+    /// Above any usual backlog. Later arrivals must not keep the bus here.
+    const MOST: usize = 65_536;
+    std::iter::from_fn(|| rustix::net::accept(listener).ok()).take(MOST).for_each(drop);
+}
+
+fn plan(own: &Own, listeners: &[Listener]) -> Plan {
+    let guard = own.guard.as_ref().map(|settings| Guard {
+        interfaces: settings.interfaces.clone(),
+        allow: settings.allow.clone().unwrap_or_default(),
+        rate: settings.rate.map(|rate| ConnectionRate {
+            per_minute: rate.saturating_mul(SECONDS_PER_MINUTE),
+            burst: settings.burst.unwrap_or(rate),
+            ipv6_prefix: settings.ipv6_prefix.unwrap_or(IPV6_PREFIX),
+        }),
+        listeners: listeners.iter().flat_map(places).collect(),
     });
-    let allow = settings.allow.clone().unwrap_or_default();
-    Some(Guard { interfaces: settings.interfaces.clone(), allow, rate, listeners })
+    Plan { shape: own.shape.clone(), guard, without_xdp: own.xdp == Some(false) }
 }
 
 /// Where a TCP listener is bound. One from the service manager may take both families.

@@ -1,6 +1,6 @@
 //! From the command line to a bus that serves.
 //!
-//! The process has one thread throughout. All that takes privileges or a look-up happens before any client is read,
+//! The process has one thread until it has dropped its privileges. All that takes privileges or a look-up happens before any client is read,
 //! and the bus's children are started by the process that serves, before it drops what they need.
 
 mod accelerate;
@@ -97,7 +97,10 @@ impl Plan {
         );
         let user = config.user.as_deref().map(Account::named).transpose();
         let user = user.context("cannot run as the configuration's <user>")?;
-        Ok(Self { source, listen, user, own: options.own()? })
+        let own = options.own()?;
+        #[cfg(feature = "shaper")]
+        crate::network::check(&own)?;
+        Ok(Self { source, listen, user, own })
     }
 }
 
@@ -112,6 +115,8 @@ fn serve(
 ) -> Result<()> {
     let _pidfile =
         config.pidfile.as_deref().filter(|_| !options.nopidfile).map(PidFile::create).transpose()?;
+    #[cfg(feature = "shaper")]
+    let passed: Vec<_> = sockets.iter().map(std::os::fd::AsRawFd::as_raw_fd).collect();
     // As dbus-daemon does, the bus's address has the last one first.
     let mut listeners = Vec::new();
     for one in &listen {
@@ -156,10 +161,13 @@ fn serve(
         }
     };
     #[cfg(feature = "shaper")]
-    let network = crate::network::start(&own, &plain, ids.as_ref(), options.sinks(config.syslog));
+    let network = crate::network::start(&own, &plain, &passed, ids.as_ref(), options.sinks(config.syslog));
     #[cfg(not(feature = "shaper"))]
     crate::network::decline(&own);
     privileges::drop_all(ids.as_ref())?;
+    // Only now, since a thread keeps the capabilities that it began with.
+    #[cfg(feature = "shaper")]
+    network.iter().try_for_each(busway_shaper::Helper::watch).context("cannot watch the network helper")?;
 
     let (settings, core) = settings::derive(&config, options.systemd_activation)?;
     let quota = Quota::for_this_machine(&options.lane_user, descriptor_limit);

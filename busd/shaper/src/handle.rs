@@ -12,10 +12,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// How long the helper may take over an answer. It may be waiting for the kernel to load a module.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// How long it may take to clean up. One that is stopped must not keep the bus.
+/// How long the helper may take to clean up. One that is stopped must not keep the bus.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -37,12 +34,12 @@ pub struct Helper {
 
 impl Helper {
     /// Runs `command`, which is `busd --network-helper`, and waits until the plan is in force on those of its
-    /// interfaces that exist.
-    pub fn start(mut command: Command, plan: &Plan) -> Result<Self, Error> {
+    /// interfaces that exist. `patience` is for each answer: the helper may be waiting for the verifier, or a module.
+    pub fn start(mut command: Command, plan: &Plan, patience: Duration) -> Result<Self, Error> {
         plan.check().map_err(Error::Refused)?;
         let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(patience))?;
+        socket.set_write_timeout(Some(patience))?;
         let handle = Handle(Arc::new(Mutex::new(BufReader::new(socket.try_clone()?))));
         let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
         // It holds a copy of the helper's end, which would hide the helper's exit.
@@ -133,6 +130,11 @@ impl Handle {
             // A late answer would be taken for the next request's.
             let _ = channel.get_ref().shutdown(Shutdown::Both);
         }
-        answer?.map_err(Error::Refused)
+        let in_words = |error: io::Error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::Error::other("it took too long to answer"),
+            io::ErrorKind::UnexpectedEof => io::Error::other("it has exited"),
+            _ => error,
+        };
+        answer.map_err(in_words)?.map_err(Error::Refused)
     }
 }

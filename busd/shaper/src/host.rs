@@ -13,12 +13,13 @@ mod owner;
 mod queues;
 mod state;
 mod streams;
+mod trouble;
 
 use crate::Plan;
 use crate::protocol::{self, Request};
 use anyhow::{Context, Result, anyhow, ensure};
-use busway_loader::traffic::Traffic;
-use netlink::Events;
+use busway_loader::traffic::{Needs, Traffic};
+use netlink::{Events, News};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -54,15 +55,18 @@ pub fn be_helper(drop_privileges: impl FnOnce(CapabilitySet) -> Result<()>) -> R
         let mut watched = [socket.as_fd(), events.as_fd(), signals.as_fd()]
             .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
         let is_buffered = !requests.buffer().is_empty();
-        rustix::io::retry_on_intr(|| poll(&mut watched, is_buffered.then_some(&Timespec::default())))?;
+        let wait = if is_buffered { Some(Duration::ZERO) } else { state.until_retry() };
+        let wait = wait.map(Timespec::try_from).transpose()?;
+        rustix::io::retry_on_intr(|| poll(&mut watched, wait.as_ref()))?;
         // SIGHUP is meant for the bus, which reloads.
         if signals.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGHUP as u32) {
             tracing::info!("the network helper was told to stop: nothing is shaped or guarded any more");
             return Ok(());
         }
         // Before a request, so that its answer takes in all that has happened before it.
-        if let Some(vanished) = events.take(state.port())? {
-            state.follow(&vanished);
+        let is_due = state.until_retry() == Some(Duration::ZERO);
+        if let Some(news) = events.take(state.port())?.or(is_due.then(News::default)) {
+            state.follow(&news);
         }
         if is_buffered || !watched[0].revents().is_empty() {
             match protocol::receive(&mut requests).and_then(|request| obey(&mut state, request, &socket)) {
@@ -83,7 +87,8 @@ fn start(plan: &Plan, drop_privileges: impl FnOnce(CapabilitySet) -> Result<()>)
         "busd lacks {}; start it as root, or with these as ambient capabilities",
         names.join(", ")
     );
-    let traffic = Traffic::load().map_err(|why| {
+    let needs = Needs { xdp: !plan.without_xdp, redirect: !plan.shape.is_empty() };
+    let traffic = Traffic::load(needs).map_err(|why| {
         anyhow!(
             "the kernel refused the programs ({why}); they need Linux 6.1 or later with CONFIG_BPF_SYSCALL and \
              CONFIG_BPF_JIT, and CAP_BPF outside a user namespace"

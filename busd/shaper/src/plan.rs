@@ -28,12 +28,14 @@ pub struct Guard {
     pub listeners: Vec<SocketAddr>,
 }
 
-/// How many new connections one source address may make.
+/// How many new connections one source may make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConnectionRate {
     pub per_minute: NonZeroU32,
     /// How many may come at once after a pause.
     pub burst: NonZeroU32,
+    /// IPv6 addresses that agree in this many bits are one source.
+    pub ipv6_prefix: u8,
 }
 
 impl Plan {

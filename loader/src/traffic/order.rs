@@ -23,6 +23,12 @@ struct Query {
     revision: u64,
 }
 
+/// Whether tc takes links, as it does from Linux 6.6 on.
+pub fn is_supported() -> bool {
+    const LOOPBACK: u32 = 1;
+    !last_program(LOOPBACK).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+}
+
 /// The id of the program that runs last.
 pub fn last_program(interface: u32) -> io::Result<Option<u32>> {
     let mut ids = [0u32; MOST as usize];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 
+use busway_loader::traffic::Needs;
 use busway_shaper::ClassKind::{self, Acks, Background, Control, Ssh, Stream, Streams};
 use busway_shaper::Protocol::{Tcp, Udp};
 use busway_shaper::{Error, FLOOR_RATE, Flow, Hook, Interface, MAX_FLOWS, MAX_STREAMS, MIN_RATE, StreamId};
@@ -21,9 +22,8 @@ pub fn register(suite: &mut Suite) {
             a_limit_drops_the_background_and_spares_the_streams_and_the_floor,
         ]
     );
-    suite.full_only(|suite| {
-        add!(suite, Target::DAEMON, [the_helper_checks_every_request, merged_packets_count_as_they_arrived]);
-    });
+    // Each load of the programs is slow under emulation, so these are left out there.
+    add!(suite, Target::DAEMON, [the_helper_checks_every_request, merged_packets_count_as_they_arrived]);
 }
 
 const fn stream(id: u64) -> ClassKind {
@@ -91,7 +91,7 @@ fn every_packet_is_counted_once_and_queued_in_its_class(_: Target) {
     let host = Host::alone();
     let wires =
         [("native", true), ("taken", true), ("bare", false)].map(|(name, is)| Wire::new(&host, name, is));
-    let mut foreign = foreign_programs();
+    let mut foreign = foreign_programs(Needs { xdp: true, redirect: false });
     let index = index_of(&host, "taken");
     let _theirs = host.enter(|| foreign.attach_xdp(index).unwrap());
     let steered = Steered::start(&host, &shaping(&["native", "taken", "bare"]));
@@ -186,6 +186,7 @@ fn a_limit_drops_the_background_and_spares_the_streams_and_the_floor(_: Target) 
 }
 
 fn the_helper_checks_every_request(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wires = ["named", "other"].map(|name| Wire::new(&host, name, true));
     let steered = Steered::start(&host, &shaping(&["named"]));
@@ -221,6 +222,7 @@ fn the_helper_checks_every_request(_: Target) {
 
 fn merged_packets_count_as_they_arrived(_: Target) {
     const SIZE: u64 = 2_000_000;
+    heavy_if(true);
     let net = Net::linked();
     net.server.ip(&format!("link set {} gso_max_segs 40", Net::LINK));
     let plan = busway_shaper::Plan { without_xdp: true, ..shaping(&[Net::LINK]) };

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::num::NonZeroU32;
+use std::process::Command;
+use std::time::Duration;
 
 use busway_shaper::{ConnectionRate, Guard, GuardCounts, Hook, Plan};
 use busway_tests::*;
@@ -15,26 +17,31 @@ use crate::rig::*;
 
 pub fn register(suite: &mut Suite) {
     add!(suite, Target::DAEMON, [only_packets_for_the_listeners_are_judged]);
-    suite.full_only(|suite| {
-        add!(
-            suite,
-            Target::DAEMON,
-            [a_source_may_connect_again_after_a_while, a_bus_guards_its_tcp_listener_without_shaping]
-        );
-    });
+    // Each load of the programs is slow under emulation, so these are left out there.
+    add!(
+        suite,
+        Target::DAEMON,
+        [
+            a_source_may_connect_again_after_a_while,
+            a_bus_guards_its_tcp_listener_without_shaping,
+            a_bus_limits_the_rate_of_an_ipv6_network_and_busdctl_shows_it,
+            a_connection_that_comes_before_the_guard_is_not_served,
+            a_guard_beyond_the_limits_is_an_error_in_the_configuration,
+        ]
+    );
 }
 
 const PORT: u16 = 7000;
 /// Of a listener on one address.
 const NARROW_PORT: u16 = 7001;
 
-fn guard(interfaces: &[&str], allow: &[&str], per_minute: u32, burst: u32) -> Option<Guard> {
+fn guard(interfaces: &[&str], allow: &[&str], per_minute: u32, burst: u32, ipv6_prefix: u8) -> Option<Guard> {
     let [per_minute, burst] = [per_minute, burst].map(|number| NonZeroU32::new(number).unwrap());
     let wide = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()].map(|any| (any, PORT));
     Some(Guard {
         interfaces: shaping(interfaces).shape,
         allow: allow.iter().map(|prefix| prefix.parse().unwrap()).collect(),
-        rate: Some(ConnectionRate { per_minute, burst }),
+        rate: Some(ConnectionRate { per_minute, burst, ipv6_prefix }),
         listeners: wide
             .into_iter()
             .chain(Net::CLIENT.map(|one| (one, NARROW_PORT)))
@@ -60,12 +67,12 @@ enum Fate {
     Malformed,
 }
 
-/// Packets in their order, and what becomes of each. The friends are the hosts `round` and `round + 1`.
+/// Packets in their order, and what becomes of each. The friends' host numbers are `round` and a little more.
 fn samples(family: usize, round: u8) -> Vec<(Packet, Fate)> {
     let address = |subnet, host| Net::addresses(subnet, host)[family];
     let (here, added, elsewhere) = (address(0, 2), address(1, 2), address(2, 2));
-    let [friend, neighbour, stranger] =
-        [address(8, round), address(8, round + 1), address(9, 1)].map(|ip| (ip, 999));
+    let [friend, twin, neighbour, stranger] =
+        [address(8, round), address(8, round + 3), address(8, round + 4), address(9, 1)].map(|ip| (ip, 999));
     let syn = |from, to: (IpAddr, u16)| Packet::tcp(from, to, SYN, 0);
     let [first, later] = Packet::tcp(stranger, (here, PORT), SYN, 100).split(64, 1);
     // The flags are in the second fragment, and padding shows others in their place.
@@ -89,6 +96,7 @@ fn samples(family: usize, round: u8) -> Vec<(Packet, Fate)> {
         (syn(friend, (here, PORT)), Fate::Rate),
         (Packet::tcp(friend, (here, PORT), ACK, 100), Fate::Untouched),
         (syn(friend, (here, 22)), Fate::Untouched),
+        (syn(twin, (here, PORT)), if here.is_ipv6() { Fate::Rate } else { Fate::Admitted }),
         (syn(neighbour, (here, PORT)), Fate::Admitted),
         (tiny.padded(&[0, 0, 0, 0, 0x50, ACK, 0, 0]), Fate::Malformed),
     ];
@@ -105,7 +113,7 @@ fn only_packets_for_the_listeners_are_judged(_: Target) {
     let wires =
         [("native", true), ("bare", false), ("open", true)].map(|(name, is)| Wire::new(&host, name, is));
     add_addresses(&host, "native", Net::CLIENT);
-    let guard = guard(&["native", "bare"], &["10.77.8.0/24", "fd77:0:0:8::/64"], 1, 2);
+    let guard = guard(&["native", "bare"], &["10.77.8.0/24", "fd77:0:0:8::/64"], 1, 2, 126);
     let steered = Steered::start(&host, &Plan { guard, ..shaping(&["native", "bare", "open"]) });
     add_addresses(&host, "lo", Net::addresses(1, 2));
     assert_eq!(
@@ -114,7 +122,7 @@ fn only_packets_for_the_listeners_are_judged(_: Target) {
     );
 
     let mut expected = GuardCounts::default();
-    for (wire, round) in wires.iter().zip([10, 20, 30]) {
+    for (wire, round) in wires.iter().zip([16, 32, 48]) {
         // The same program counts what it lets pass.
         let mut passed = 0;
         for (packet, fate) in [samples(0, round), samples(1, round)].concat() {
@@ -141,9 +149,11 @@ fn only_packets_for_the_listeners_are_judged(_: Target) {
 }
 
 fn a_source_may_connect_again_after_a_while(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wire = Wire::new(&host, "native", true);
-    let steered = Steered::start(&host, &Plan { guard: guard(&["native"], &[], 300, 1), ..Plan::default() });
+    let steered =
+        Steered::start(&host, &Plan { guard: guard(&["native"], &[], 300, 1, 64), ..Plan::default() });
     let syn = |from| Packet::tcp((from, 999), (Net::CLIENT[0], NARROW_PORT), SYN, 0);
     let knock_until = |what, holds: &dyn Fn(GuardCounts) -> bool| {
         eventually(what, || wire.send(&syn(Net::SERVER[0])) > 0 && holds(counts(&steered)));
@@ -174,18 +184,30 @@ fn dial(host: &Host, from: IpAddr, to: SocketAddr) -> TcpStream {
     socket.into()
 }
 
-fn a_bus_guards_its_tcp_listener_without_shaping(target: Target) {
+/// A bus whose listener on all addresses is guarded on [`Net::LINK`].
+fn guarded(target: Target, keys: &str) -> (Setup, Command) {
+    let mut setup = Setup::new(target);
+    setup.listen.insert(0, format!("tcp:host=localhost,bind=*,port={PORT}"));
+    let file = setup.dir().join("own.toml");
+    std::fs::write(&file, format!("[guard]\ninterfaces = ['{}']\n{keys}", Net::LINK)).unwrap();
+    let mut command = setup.command();
+    command.arg("--busway-config").arg(file);
+    (setup, command)
+}
+
+fn guarded_bus(host: &Host, target: Target, keys: &str) -> Bus {
     require_bpf();
+    let (setup, mut command) = guarded(target, keys);
+    host.enter(|| Bus::spawn(setup, &mut command))
+}
+
+fn a_bus_guards_its_tcp_listener_without_shaping(target: Target) {
+    heavy_if(true);
     let net = Net::linked();
     let strangers = Net::addresses(0, 9);
     add_addresses(&net.server, Net::LINK, strangers);
-    let mut setup = Setup::new(target);
-    setup.listen.insert(0, format!("tcp:host=localhost,bind=*,port={PORT}"));
-    let (file, [v4, v6]) = (setup.dir().join("own.toml"), Net::SERVER);
-    let text = format!("[guard]\ninterfaces = ['{}']\nallow = ['{v4}', '{v6}']\nrate = 1000", Net::LINK);
-    std::fs::write(&file, text).unwrap();
-    let (mut command, before) = (setup.command(), snapshot(&net.client, Net::LINK));
-    let bus = net.client.enter(|| Bus::spawn(setup, command.arg("--busway-config").arg(file)));
+    let ([v4, v6], before) = (Net::SERVER, snapshot(&net.client, Net::LINK));
+    let bus = guarded_bus(&net.client, target, &format!("allow = ['{v4}', '{v6}']\nrate = 1000"));
     assert!(net.client.ip("link show").contains("xdp"));
 
     for family in [0, 1] {
@@ -200,4 +222,65 @@ fn a_bus_guards_its_tcp_listener_without_shaping(target: Target) {
     }
     assert!(bus.stop(Signal::TERM).status.success());
     assert_eq!(snapshot(&net.client, Net::LINK), before);
+}
+
+fn a_bus_limits_the_rate_of_an_ipv6_network_and_busdctl_shows_it(target: Target) {
+    const MANY: u16 = 1000;
+    heavy_if(true);
+    let host = Host::alone();
+    let wire = Wire::new(&host, Net::LINK, true);
+    add_addresses(&host, Net::LINK, Net::CLIENT);
+    let bus = guarded_bus(&host, target, "rate = 1");
+    let knock = |network, host| {
+        let from = Ipv6Addr::new(0xfd78, 0, 0, network, host, 0, 0, host);
+        wire.send(&Packet::tcp((from, 999), (Net::CLIENT[1], PORT), SYN, 0));
+    };
+    let counts = || {
+        let mut busdctl = Command::new(binary("busdctl"));
+        let shown = host.enter(|| run(busdctl.args(["--address", bus.address(), "shape", "--json"])));
+        let shown: serde_json::Value = serde_json::from_str(&shown.success()).unwrap();
+        let counts = [&shown["guard"]["admitted"], &shown["guard"]["drops"]["rate"]];
+        counts.map(|count| count.as_u64().unwrap_or_else(|| panic!("{shown}")))
+    };
+    (0..MANY).for_each(|network| knock(network, 1));
+    assert_eq!(counts(), [MANY.into(), 0]);
+
+    // One passes for each second that this takes.
+    (0..MANY).for_each(|host| knock(MANY, host));
+    let [admitted, dropped] = counts();
+    assert_eq!(admitted + dropped, u64::from(2 * MANY));
+    assert!(dropped > u64::from(MANY / 2), "{dropped}");
+}
+
+fn a_connection_that_comes_before_the_guard_is_not_served(target: Target) {
+    heavy_if(true);
+    require_bpf();
+    let net = Net::linked();
+    let (listener, mut early) = (SocketAddr::new(Net::CLIENT[0], PORT), None);
+    let connect = || TcpStream::connect_timeout(&listener, Duration::from_secs(3));
+    eventually("the link is up", || {
+        net.server.enter(connect).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    });
+    let _bus = std::thread::scope(|scope| {
+        let bus = scope.spawn(|| guarded_bus(&net.client, target, "allow = ['10.77.8.0/24']"));
+        while early.is_none() && !bus.is_finished() {
+            early = net.server.enter(connect).ok();
+        }
+        bus.join().unwrap()
+    });
+    if early.is_none() {
+        skip("the guard was in place before a connection could be made");
+    }
+    let sockets = net.client.enter(|| std::fs::read_to_string("/proc/thread-self/net/tcp")).unwrap();
+    const ESTABLISHED: Option<&str> = Some("01");
+    assert!(sockets.lines().all(|line| line.split_whitespace().nth(3) != ESTABLISHED), "{sockets}");
+}
+
+fn a_guard_beyond_the_limits_is_an_error_in_the_configuration(target: Target) {
+    heavy_if(true);
+    let allow: Vec<_> = (0..5000).map(|source| Ipv4Addr::from_bits(source).to_string()).collect();
+    let (_setup, mut command) = guarded(target, &format!("allow = {allow:?}"));
+    let checked = run(command.arg("--check-config"));
+    assert!(!checked.status.success(), "{}", checked.stderr);
+    assert!(checked.stderr.contains("5000 prefixes; the limit is 4096"), "{}", checked.stderr);
 }

@@ -2,11 +2,13 @@
 
 use std::process::Command;
 
+use busway_loader::traffic::Needs;
 use busway_shaper::ClassKind::Background;
 use busway_shaper::Hook;
 use busway_shaper::Protocol::Udp;
 use busway_shared::traffic::maps::{self, Stage};
 use busway_tests::*;
+use rustix::process::Signal;
 
 use crate::frames::Packet;
 use crate::rig::*;
@@ -20,17 +22,17 @@ pub fn register(suite: &mut Suite) {
             interfaces_may_appear_vanish_return_and_be_renamed,
         ]
     );
-    suite.full_only(|suite| {
-        add!(
-            suite,
-            Target::DAEMON,
-            [
-                other_people_s_programs_see_every_packet_and_stay,
-                what_somebody_deletes_is_put_back,
-                an_interface_that_the_kernel_refuses_is_named_and_the_others_are_shaped,
-            ]
-        );
-    });
+    // Each load of the programs is slow under emulation, so these are left out there.
+    add!(
+        suite,
+        Target::DAEMON,
+        [
+            other_people_s_programs_see_every_packet_and_stay,
+            what_somebody_deletes_is_put_back,
+            a_qdisc_that_has_replaced_ours_stays,
+            an_interface_that_the_kernel_refuses_is_named_and_tried_again,
+        ]
+    );
 }
 
 /// A helper that has a stream, and limits the background of all its interfaces, but not noticeably.
@@ -101,9 +103,10 @@ fn other_people_s_filters_see_every_packet_and_stay(_: Target) {
 }
 
 fn other_people_s_programs_see_every_packet_and_stay(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wires = ["driver", "linked"].map(|name| Wire::new(&host, name, true));
-    let mut foreign = foreign_programs();
+    let mut foreign = foreign_programs(Needs { xdp: true, redirect: true });
     let indices = wires.each_ref().map(|wire| index_of(&host, wire.name));
     let flags = maps::Interface::ETHERNET | maps::Interface::SHAPED;
     foreign.set_interface(indices[0], Some(maps::Interface { slot: 0, flags, ifb: 0 })).unwrap();
@@ -137,7 +140,7 @@ fn interfaces_may_appear_vanish_return_and_be_renamed(_: Target) {
 
     let wire = Wire::new(&host, "wlan0", true);
     let bytes = assert_shaped(&steered, "wlan0", &wire);
-    drop(wire);
+    wire.unplug(&host, "wlan0");
     assert!(is_absent());
 
     let wire = Wire::new(&host, "other", true);
@@ -152,11 +155,13 @@ fn interfaces_may_appear_vanish_return_and_be_renamed(_: Target) {
     wire.send(&download());
     assert_eq!(steered.interface("wlan0").background_bytes, 2 * bytes);
 
-    drop((wire, steered));
+    wire.unplug(&host, "other");
+    drop(steered);
     assert_eq!(snapshot(&host, "lo"), before);
 }
 
 fn what_somebody_deletes_is_put_back(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wire = Wire::new(&host, "bare", false);
     let before = snapshot(&host, "bare");
@@ -168,7 +173,7 @@ fn what_somebody_deletes_is_put_back(_: Target) {
         assert_shaped(&steered, "bare", &wire);
     }
     for command in
-        [&format!("qdisc del dev {ifb} root"), "filter del dev bare ingress", "qdisc del dev bare clsact"]
+        [&format!("qdisc del dev {ifb} root"), "qdisc del dev bare clsact", "filter del dev bare ingress"]
     {
         host.tc(command);
         assert_shaped(&steered, "bare", &wire);
@@ -177,18 +182,38 @@ fn what_somebody_deletes_is_put_back(_: Target) {
     assert_eq!(snapshot(&host, "bare"), before);
 }
 
-fn an_interface_that_the_kernel_refuses_is_named_and_the_others_are_shaped(_: Target) {
+fn a_qdisc_that_has_replaced_ours_stays(_: Target) {
+    heavy_if(true);
+    let host = Host::alone();
+    let wire = Wire::new(&host, "bare", false);
+    let steered = limiting(&host, &["bare"]);
+    signal(steered.helper.pid(), Signal::STOP);
+    eventually("the helper has stopped", || status_of(steered.helper.pid()).contains("State:\tT"));
+    host.tc("qdisc del dev bare clsact\nqdisc add dev bare clsact");
+    signal(steered.helper.pid(), Signal::CONT);
+    assert_shaped(&steered, "bare", &wire);
+    drop(steered);
+    let left = snapshot(&host, "bare");
+    assert!(left.contains("clsact") && !left.contains("busway"), "{left}");
+}
+
+fn an_interface_that_the_kernel_refuses_is_named_and_tried_again(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wires = ["shared", "fine"].map(|name| Wire::new(&host, name, true));
     // Its filters are other interfaces' too, and cannot be added through it.
-    host.tc("qdisc add dev shared ingress_block 7 ingress");
     let before = snapshot(&host, "shared");
+    host.tc("qdisc add dev shared ingress_block 7 ingress");
     let steered = limiting(&host, &["shared", "fine"]);
     let refused = steered.interface("shared");
     let problem = refused.problem.unwrap();
     assert!(problem.contains("CONFIG_NET_CLS_BPF") && problem.contains("block is shared"), "{problem}");
     assert_eq!((refused.ifb, refused.hook), (None, Some(Hook::Xdp)));
     assert_shaped(&steered, "fine", &wires[1]);
+
+    host.tc("qdisc del dev shared ingress");
+    eventually("it has been tried again", || steered.interface("shared").problem.is_none());
+    assert_shaped(&steered, "shared", &wires[0]);
     drop(steered);
     assert_eq!(snapshot(&host, "shared"), before);
 }

@@ -7,7 +7,7 @@ use busway_shaper::ClassKind::Background;
 use busway_shaper::Protocol::Udp;
 use busway_shaper::{Error, Guard, LEASE, Plan};
 use busway_tests::*;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
 use crate::ingress_host::{assert_shaped, limiting};
@@ -15,24 +15,19 @@ use crate::rig::*;
 
 pub fn register(suite: &mut Suite) {
     add!(suite, Target::DAEMON, [a_killed_helper_leaves_nothing_that_acts_and_the_next_start_cleans_up]);
-    suite.full_only(|suite| {
-        add!(
-            suite,
-            Target::DAEMON,
-            [
-                limits_lapse_when_nobody_steers,
-                a_start_leaves_alone_what_a_running_helper_owns,
-                nothing_remains_after_a_bus_has_ended_in_any_way,
-                the_bus_serves_on_without_its_helper,
-                without_privileges_the_bus_serves_and_says_what_it_lacks,
-            ]
-        );
-        add!(suite, Target::BUSD, [only_the_helper_holds_a_capability_or_a_program]);
-    });
-}
-
-fn signal(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+    // Each load of the programs is slow under emulation, so these are left out there.
+    add!(
+        suite,
+        Target::DAEMON,
+        [
+            limits_lapse_when_nobody_steers,
+            a_start_leaves_alone_what_a_running_helper_owns,
+            nothing_remains_after_a_bus_has_ended_in_any_way,
+            the_bus_serves_on_without_its_helper,
+            without_privileges_the_bus_serves_and_says_what_it_lacks,
+        ]
+    );
+    add!(suite, Target::BUSD, [only_the_helper_holds_a_capability_or_a_program]);
 }
 
 /// Its descriptors are closed by then.
@@ -76,11 +71,12 @@ fn a_killed_helper_leaves_nothing_that_acts_and_the_next_start_cleans_up(_: Targ
     net.server.enter(|| std::net::TcpStream::connect_timeout(&listener.local_addr()?, deadline())).unwrap();
     assert_burst_passes(&server, &udp(&net.client, Net::CLIENT[0], 9));
     assert!(snapshot(&net.client, Net::LINK).contains("busway"));
-    let _next = Steered::start(&net.client, &shaping(&["absent"]));
+    let _next = Steered::start(&net.client, &Plan { without_xdp: true, ..Plan::default() });
     assert_eq!(snapshot(&net.client, Net::LINK), before);
 }
 
 fn limits_lapse_when_nobody_steers(_: Target) {
+    heavy_if(true);
     let net = Net::linked();
     let (steered, server) = throttling(&net, &shaping(&[Net::LINK]));
     let download = udp(&net.client, Net::CLIENT[0], 9);
@@ -93,6 +89,7 @@ fn limits_lapse_when_nobody_steers(_: Target) {
 }
 
 fn a_start_leaves_alone_what_a_running_helper_owns(_: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let wire = Wire::new(&host, "bare", false);
     host.ip("link add busway-mine type ifb");
@@ -124,6 +121,7 @@ fn shaping_bus(host: &Host, setup: Setup) -> (Bus, u32) {
 }
 
 fn nothing_remains_after_a_bus_has_ended_in_any_way(target: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let _wires = [Wire::new(&host, "bare", false), Wire::new(&host, "native", true)];
     let before = snapshot(&host, "bare");
@@ -152,6 +150,7 @@ fn nothing_remains_after_a_bus_has_ended_in_any_way(target: Target) {
 }
 
 fn the_bus_serves_on_without_its_helper(target: Target) {
+    heavy_if(true);
     let host = Host::alone();
     let (bus, helper) = shaping_bus(&host, Setup::new(target));
     assert!(bus.log().contains("no network interface bare"), "{}", bus.log());
@@ -166,6 +165,7 @@ fn the_bus_serves_on_without_its_helper(target: Target) {
 }
 
 fn without_privileges_the_bus_serves_and_says_what_it_lacks(target: Target) {
+    heavy_if(true);
     let setup = Setup::new(target);
     let mut command = setup.command();
     let bus = without(CapabilitySet::NET_ADMIN, || Bus::spawn(setup, command.arg("--shape=busway-none")));
@@ -176,6 +176,7 @@ fn without_privileges_the_bus_serves_and_says_what_it_lacks(target: Target) {
 }
 
 fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
+    heavy_if(true);
     let (host, user) = (Host::alone(), User::named("daemon"));
     let mut setup = Setup::new(target).with("<user>daemon</user>");
     setup.policy += r#"<allow user="*"/>"#;

@@ -5,9 +5,10 @@ use std::io::Write;
 use std::net::{IpAddr, UdpSocket};
 use std::process::Command;
 
-use busway_loader::traffic::Traffic;
+use busway_loader::traffic::{Needs, Traffic};
 use busway_shaper::{Class, ClassKind, Error, Flow, Handle, Helper, Interface, Plan, Protocol, StreamId};
 use busway_tests::{Host, binary, deadline, require, skip};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::CapabilitySet;
 use tokio::runtime::{Builder, Runtime};
 
@@ -23,9 +24,9 @@ pub fn require_bpf() {
 }
 
 /// Another's copy of the programs, which stand for any XDP or tc program.
-pub fn foreign_programs() -> Traffic {
+pub fn foreign_programs(needs: Needs) -> Traffic {
     require_bpf();
-    Traffic::load().unwrap()
+    Traffic::load(needs).unwrap()
 }
 
 pub fn shaping(names: &[&str]) -> Plan {
@@ -47,7 +48,8 @@ impl Steered {
         require_bpf();
         let mut command = Command::new(binary("busd"));
         command.arg("--network-helper");
-        let helper = host.enter(|| Helper::start(command, plan)).unwrap();
+        // Under emulation, the verifier takes long.
+        let helper = host.enter(|| Helper::start(command, plan, 3 * deadline())).unwrap();
         Self { handle: helper.handle(), helper, runtime: Builder::new_current_thread().build().unwrap() }
     }
 
@@ -79,6 +81,10 @@ impl Steered {
     }
 }
 
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
 /// A tap or tun device. Nothing arrives on it but what the test sends, and that before `send` returns.
 pub struct Wire {
     pub name: &'static str,
@@ -91,6 +97,11 @@ impl Wire {
         let file = host.enter(|| crate::sys::tun(name, is_ethernet));
         host.ip(&format!("link set {name} addrgenmode none\nlink set {name} up"));
         Self { name, is_ethernet, file }
+    }
+
+    /// Closing the file is not enough while another test's child, yet to execute its program, has a copy.
+    pub fn unplug(self, host: &Host, name: &str) {
+        host.ip(&format!("link del {name}"));
     }
 
     /// Returns the packet's length.
@@ -110,7 +121,7 @@ pub fn index_of(host: &Host, name: &str) -> u32 {
 /// All links, qdiscs, and the ingress filters of one interface.
 pub fn snapshot(host: &Host, name: &str) -> String {
     // The state of a link settles a moment after it is brought up.
-    let links = host.ip("link show");
+    let links = host.ip("link show").replace("NO-CARRIER,", "");
     let links = links.lines().flat_map(|line| line.split(" state ").next()).collect::<Vec<_>>().join("\n");
     links + &host.tc(&format!("qdisc show\nfilter show dev {name} ingress"))
 }

@@ -27,13 +27,23 @@ pub fn admits(packet: &Packet) -> bool {
         Verdict::Prefix
     } else if !packet.is_opening {
         return true;
-    } else if pays(&source) {
+    } else if pays(&payer(packet)) {
         Verdict::Admitted
     } else {
         Verdict::Rate
     };
     maps::note(verdict);
     verdict == Verdict::Admitted
+}
+
+/// Who has one IPv6 address mostly has a whole network of them.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "each setting is two words")]
+fn payer(packet: &Packet) -> Place {
+    let mask = |which| if packet.is_ipv6 { maps::setting(which) } else { u64::MAX };
+    let (network, host, [a, b, c, d]) = (mask(Setting::NetworkMask), mask(Setting::HostMask), packet.source);
+    let kept = [a & network as u32, b & (network >> 32) as u32, c & host as u32, d & (host >> 32) as u32];
+    place(packet.is_ipv6, 0, kept)
 }
 
 /// The generic cell rate algorithm: a token bucket in one word.

@@ -24,9 +24,12 @@ pub enum Setting {
     Interval,
     /// How far ahead of the clock a source may be.
     Tolerance,
+    /// The bits of an IPv6 address that tell one source from another: in its first two words, and in its last two.
+    NetworkMask,
+    HostMask,
 }
 
-pub const SETTINGS: usize = 4;
+pub const SETTINGS: usize = 6;
 
 /// The indices of `VERDICTS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,6 +47,8 @@ enum Hook {
 pub struct Attachment {
     pub link: Link,
     pub queues: Option<Queues>,
+    /// A helper made the interface's ingress qdisc.
+    pub has_own_qdisc: bool,
     role: Role,
     /// Guards and counts. There is one, so nothing is counted twice.
     arrival: Hook,
@@ -55,7 +57,7 @@ pub struct Attachment {
 
 impl Attachment {
     pub fn new(link: Link, role: Role) -> Self {
-        Self { link, queues: None, role, arrival: Hook::None, redirect: Hook::None }
+        Self { link, queues: None, has_own_qdisc: false, role, arrival: Hook::None, redirect: Hook::None }
     }
 
     pub fn uses_xdp(&self) -> bool {
@@ -131,10 +133,9 @@ impl Attachment {
     /// Takes off the redirect, and only then the device that it leads to.
     pub fn undivert(&mut self, tools: &Tools) -> Result<()> {
         self.redirect = Hook::None;
-        let is_ours = |token, stage| token == tools.token && stage == Stage::Select;
-        let unhooked = filters::remove(&tools.netlink, self.link.index, is_ours);
+        let unhooked = self.unfilter(tools, Stage::Select);
         let deleted = self.queues.take().map_or(Ok(()), |queues| links::delete(&tools.netlink, queues.index));
-        Ok(unhooked.and(deleted)?)
+        unhooked.and(deleted.map_err(Into::into))
     }
 
     /// Every step is tried, whatever becomes of the others.
@@ -142,8 +143,7 @@ impl Attachment {
         let steps = [
             tools.traffic.set_interface(self.link.index, None).kernel(),
             self.undivert(tools),
-            filters::remove(&tools.netlink, self.link.index, |token, _| token == tools.token)
-                .map_err(Into::into),
+            self.unfilter(tools, Stage::Arrival),
         ];
         for error in steps.into_iter().filter_map(Result::err) {
             tracing::warn!("cannot clean up on {}: {error:#}", self.link.name);
@@ -186,7 +186,7 @@ impl Attachment {
         tools.traffic.attach_tc(&self.link.name, stage).ok().map(|_link| Hook::Link { _link })
     }
 
-    fn filter(&self, tools: &Tools, stage: Stage) -> Result<()> {
+    fn filter(&mut self, tools: &Tools, stage: Stage) -> Result<()> {
         let wanted = Wanted {
             token: tools.token,
             stage,
@@ -198,7 +198,15 @@ impl Attachment {
                 Stage::Arrival => Priority::AtMost(u16::MAX - 0xff),
                 Stage::Select => Priority::AtMost(u16::MAX),
             },
+            has_own_qdisc: self.has_own_qdisc,
         };
-        filters::ensure(&tools.netlink, self.link.index, &wanted)
+        self.has_own_qdisc = filters::ensure(&tools.netlink, self.link.index, &wanted)?;
+        Ok(())
+    }
+
+    fn unfilter(&mut self, tools: &Tools, stage: Stage) -> Result<()> {
+        let is_ours = |token, its_stage| token == tools.token && its_stage == stage;
+        self.has_own_qdisc = filters::remove(&tools.netlink, self.link.index, self.has_own_qdisc, is_ours)?;
+        Ok(())
     }
 }

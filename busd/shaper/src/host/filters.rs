@@ -107,6 +107,8 @@ pub struct Wanted<'a> {
     /// Where the packets go that the program selects. Without it, the program's answer is the action.
     pub ifb: Option<u32>,
     pub priority: Priority,
+    /// A helper made the qdisc that is there, although the filters that said so may have been deleted.
+    pub has_own_qdisc: bool,
 }
 
 /// Which of the free numbers a filter takes. Lower ones run earlier.
@@ -115,12 +117,13 @@ pub enum Priority {
     AtMost(u16),
 }
 
-/// Adds the filter unless it is there, and a qdisc for it unless there is one.
-pub fn ensure(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<()> {
+/// Adds the filter unless it is there, and a qdisc for it unless there is one. Returns whether a helper made that.
+pub fn ensure(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<bool> {
     let present = list(netlink, index, INGRESS)?;
     let origins = || present.iter().filter_map(Filter::origin);
+    let has_own_qdisc = wanted.has_own_qdisc || origins().any(|(.., has_own_qdisc)| has_own_qdisc);
     if origins().any(|(token, stage, _)| token == wanted.token && stage == wanted.stage) {
-        return Ok(());
+        return Ok(has_own_qdisc);
     }
     let qdisc = message(index, TcHandle::CLSACT, QDISC, vec![TcAttribute::Kind("clsact".into())]);
     let is_new = !qdiscs(netlink)?.has_ingress(index);
@@ -129,7 +132,7 @@ pub fn ensure(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<()> 
             .request(NewQueueDiscipline(qdisc.clone()), NLM_F_CREATE | NLM_F_EXCL)
             .context("cannot add a clsact qdisc, which takes CONFIG_NET_SCH_INGRESS")?;
     }
-    let has_own_qdisc = is_new || origins().any(|(.., has_own_qdisc)| has_own_qdisc);
+    let has_own_qdisc = is_new || has_own_qdisc;
 
     let is_free = |priority: &u16| present.iter().all(|one| one.priority() != *priority);
     let priority = match wanted.priority {
@@ -143,7 +146,8 @@ pub fn ensure(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<()> 
     if added.is_err() && is_new {
         let _ = netlink.request(DelQueueDiscipline(qdisc), 0);
     }
-    added.map(drop).context("cannot add a filter, which takes CONFIG_NET_CLS_BPF and CONFIG_NET_ACT_MIRRED")
+    added.context("cannot add a filter, which takes CONFIG_NET_CLS_BPF and CONFIG_NET_ACT_MIRRED")?;
+    Ok(has_own_qdisc)
 }
 
 fn attributes(wanted: &Wanted<'_>, has_own_qdisc: bool) -> Vec<TcAttribute> {
@@ -173,16 +177,17 @@ fn redirect(ifb: u32) -> TcAction {
 }
 
 /// Removes the chosen ones of the helpers' filters, and then a qdisc that a helper made if it has no filter left.
+/// `is_own_qdisc` is as in [`Wanted`]. Returns whether such a qdisc stays.
 pub fn remove(
     netlink: &Netlink,
     index: u32,
+    mut is_own_qdisc: bool,
     is_chosen: impl Fn(Token, Stage) -> bool,
-) -> Result<(), Refusal> {
+) -> Result<bool, Refusal> {
     let unless_gone = |outcome: Result<_, Refusal>| match outcome {
         Err(refusal) if !matches!(refusal.errno, Errno::NODEV | Errno::NOENT) => Err(refusal),
         _ => Ok(()),
     };
-    let mut is_own_qdisc = false;
     for filter in list(netlink, index, INGRESS)? {
         if let Some((.., has_own_qdisc)) =
             filter.origin().filter(|&(token, stage, _)| is_chosen(token, stage))
@@ -198,6 +203,7 @@ pub fn remove(
         unless_gone(
             netlink.request(DelQueueDiscipline(message(index, TcHandle::CLSACT, QDISC, Vec::new())), 0),
         )?;
+        return Ok(false);
     }
-    Ok(())
+    Ok(is_own_qdisc)
 }

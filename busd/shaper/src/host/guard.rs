@@ -33,6 +33,10 @@ impl Listeners {
             let tolerance = interval.saturating_mul((rate.burst.get() - 1).into()).min(u64::MAX / 4);
             traffic.set(Setting::Tolerance, tolerance).kernel()?;
             traffic.set(Setting::Interval, interval).kernel()?;
+            let mask = IpNet::new(Ipv6Addr::UNSPECIFIED.into(), rate.ipv6_prefix)?.netmask();
+            let [a, b, c, d] = words(mask).map(u64::from);
+            traffic.set(Setting::NetworkMask, a | b << 32).kernel()?;
+            traffic.set(Setting::HostMask, c | d << 32).kernel()?;
         }
         Ok(Self { bound: guard.listeners.clone(), places: BTreeSet::new() })
     }

@@ -8,6 +8,7 @@ use netlink_packet_core::{
     NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, Nla, NlasIterator,
 };
 use netlink_packet_route::link::LinkHeader;
+use netlink_packet_route::tc::{TcHandle, TcHeader};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
@@ -135,6 +136,35 @@ fn emit(what: &impl Emitable) -> Vec<u8> {
     bytes
 }
 
+/// What a look at the host would not show, since the like of it may be back. Each is the index of a link.
+#[derive(Default)]
+pub struct News {
+    pub vanished: Vec<u32>,
+    /// Somebody has deleted its ingress qdisc.
+    pub stripped: Vec<u32>,
+}
+
+impl News {
+    fn note(&mut self, message: &NetlinkBuffer<&[u8]>) {
+        const RTM_DELLINK: u16 = 17;
+        const RTM_DELQDISC: u16 = 37;
+        match message.message_type() {
+            RTM_DELLINK => {
+                // A bridge says the same, in its own family, of a port that merely leaves it.
+                let link = LinkHeader::parse(message.payload()).ok();
+                let link = link.filter(|link| link.interface_family == AddressFamily::Unspec);
+                self.vanished.extend(link.map(|link| link.index));
+            }
+            RTM_DELQDISC => {
+                let qdisc = TcHeader::parse(message.payload()).ok();
+                let qdisc = qdisc.filter(|qdisc| qdisc.parent == TcHandle::CLSACT);
+                self.stripped.extend(qdisc.map(|qdisc| qdisc.index.cast_unsigned()));
+            }
+            _ => {}
+        }
+    }
+}
+
 /// News of links, addresses, qdiscs and filters.
 pub struct Events(Socket);
 
@@ -148,29 +178,24 @@ impl Events {
         Ok(Self(socket))
     }
 
-    /// If anybody but `own_port` has changed something, returns the indices of the links that have vanished. All
-    /// else is to be looked up afresh, so news that were lost do no harm.
-    pub fn take(&self, own_port: u32) -> io::Result<Option<Vec<u32>>> {
-        const RTM_DELLINK: u16 = 17;
+    /// Returns news if anybody but `own_port` has changed something. All else is to be looked up afresh, so news
+    /// that were lost do little harm.
+    pub fn take(&self, own_port: u32) -> io::Result<Option<News>> {
         /// A storm of news must not keep requests waiting.
         const AT_ONCE: usize = 1024;
-        let mut news = None;
+        let mut news: Option<News> = None;
         for _ in 0..AT_ONCE {
             let datagram = match self.0.recv_from_full() {
                 Ok((datagram, _)) => datagram,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => {
-                    news.get_or_insert_with(Vec::new);
+                    news.get_or_insert_default();
                     continue;
                 }
                 Err(error) => return Err(error),
             };
             for one in messages(&datagram).filter(|one| one.port_number() != own_port) {
-                let link =
-                    LinkHeader::parse(one.payload()).ok().filter(|_| one.message_type() == RTM_DELLINK);
-                // A bridge says the same, in its own family, of a port that merely leaves it.
-                let link = link.filter(|link| link.interface_family == AddressFamily::Unspec);
-                news.get_or_insert_with(Vec::new).extend(link.map(|link| link.index));
+                news.get_or_insert_default().note(&one);
             }
         }
         Ok(news)

@@ -67,7 +67,7 @@ pub fn sweep(netlink: &Netlink) -> Result<()> {
     let all = links::all(netlink).context("cannot list the network interfaces")?;
     let qdiscs = filters::qdiscs(netlink).context("cannot list the qdiscs, which takes CONFIG_NET_SCHED")?;
     for link in all.iter().filter(|link| qdiscs.has_ingress(link.index)) {
-        if let Err(error) = filters::remove(netlink, link.index, |token, _| token.is_dead()) {
+        if let Err(error) = filters::remove(netlink, link.index, false, |token, _| token.is_dead()) {
             tracing::warn!("cannot remove an earlier bus's filters from {}: {error}", link.name);
         }
     }

@@ -5,10 +5,11 @@ use super::attachment::{Attachment, Role, Tools};
 use super::filters::{self, Qdiscs};
 use super::guard::{self, Listeners};
 use super::links::{self, Link};
-use super::netlink::Netlink;
+use super::netlink::{Netlink, News};
 use super::owner::{self, Owner};
 use super::queues::Rates;
 use super::streams::Streams;
+use super::trouble::Trouble;
 use crate::{
     ClassKind, FLOOR_RATE, Flow, Hook, Interface, LEASE, MIN_RATE, Plan, Programs, Report, StreamId,
 };
@@ -16,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use busway_loader::traffic::{Traffic, Uses};
 use busway_shared::traffic::maps::{Class, Setting};
 use rustix::time::{ClockId, clock_gettime};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// An interface that the plan names.
 struct Slot {
@@ -24,8 +25,7 @@ struct Slot {
     role: Role,
     background: Option<u64>,
     attachment: Option<Attachment>,
-    /// What failed, and on what. It is tried again only once the link has changed, since each try makes news.
-    problem: Option<(String, Link)>,
+    trouble: Option<Trouble>,
 }
 
 pub struct State {
@@ -46,7 +46,7 @@ impl State {
             let is_among = |names: &[String]| names.iter().any(|one| one == name);
             let is_guarded = plan.guard.as_ref().is_some_and(|guard| is_among(&guard.interfaces));
             let role = Role { slot, is_shaped: is_among(&plan.shape), is_guarded };
-            Slot { name: name.into(), role, background: None, attachment: None, problem: None }
+            Slot { name: name.into(), role, background: None, attachment: None, trouble: None }
         };
         let mut state = Self {
             tools: Tools { netlink, traffic, token: owner.token, may_use_xdp: !plan.without_xdp },
@@ -55,8 +55,8 @@ impl State {
             listeners,
             _owner: owner,
         };
-        state.follow(&[]);
-        for slot in state.slots.iter().filter(|slot| slot.attachment.is_none() && slot.problem.is_none()) {
+        state.follow(&News::default());
+        for slot in state.slots.iter().filter(|slot| slot.attachment.is_none()) {
             tracing::warn!("there is no network interface {}; waiting for it to appear", slot.name);
         }
         Ok(state)
@@ -66,18 +66,30 @@ impl State {
         self.tools.netlink.port()
     }
 
-    /// Looks at the host afresh. A link that has `vanished` may be back under the same index, without our programs.
-    pub fn follow(&mut self, vanished: &[u32]) {
+    /// How soon [`Self::follow`] is to be called even without news.
+    pub fn until_retry(&self) -> Option<Duration> {
+        let first = self.slots.iter().filter_map(|slot| slot.trouble.as_ref()?.retry).min()?;
+        Some(first.saturating_duration_since(Instant::now()))
+    }
+
+    /// Looks at the host afresh.
+    pub fn follow(&mut self, news: &News) {
+        self.slots.iter_mut().filter_map(|slot| slot.trouble.as_mut()).for_each(Trouble::end_pause_if_over);
+        for attachment in self.slots.iter_mut().filter_map(|slot| slot.attachment.as_mut()) {
+            let index = attachment.link.index;
+            attachment.has_own_qdisc &= !news.stripped.contains(&index) && !news.vanished.contains(&index);
+        }
         if let Some(listeners) = &mut self.listeners
             && let Err(error) = listeners.follow(&self.tools.netlink, &mut self.tools.traffic)
         {
             tracing::error!("the guard does not know all of this machine's addresses: {error:#}");
         }
-        if let Err(error) = self.follow_links(vanished) {
+        if let Err(error) = self.follow_links(&news.vanished) {
             tracing::error!("cannot look at the network interfaces: {error:#}");
         }
     }
 
+    /// A link that has `vanished` may be back under the same index, without our programs.
     fn follow_links(&mut self, vanished: &[u32]) -> Result<()> {
         let mut present: Vec<Option<Link>> = Vec::new();
         for slot in &self.slots {
@@ -88,9 +100,9 @@ impl State {
         // All leave before any arrives, since two links may have swapped their names.
         for (slot, link) in self.slots.iter_mut().zip(&present) {
             let index = link.as_ref().map(|link| link.index).filter(|index| !vanished.contains(index));
-            slot.problem.take_if(|(_, failed)| index.is_none() || link.as_ref() != Some(failed));
             if let Some(attachment) = slot.attachment.take_if(|one| Some(one.link.index) != index) {
                 attachment.remove(&mut self.tools);
+                slot.trouble = None;
                 tracing::info!("the network interface {} is gone; waiting for it to return", slot.name);
             }
         }
@@ -183,51 +195,62 @@ impl Drop for State {
 impl Slot {
     /// Adds what is missing. An interface that cannot be shaped keeps its guard.
     fn attach(&mut self, link: Link, tools: &mut Tools, qdiscs: &Qdiscs, streams: &Streams) {
-        let is_new = self.attachment.is_none();
+        let (is_new, rates) = (self.attachment.is_none(), self.rates(streams));
+        let may_try = self.trouble.as_ref().is_none_or(|trouble| !trouble.forbids_a_try(&link));
         let attachment = self.attachment.get_or_insert_with(|| Attachment::new(link.clone(), self.role));
-        attachment.link = link.clone();
-        if self.problem.is_some() && !attachment.is_armed() {
+        attachment.link = link;
+        if !may_try && !attachment.is_armed() {
             return;
         }
         let mut outcome = attachment.arm(tools);
-        if self.role.is_shaped && self.problem.is_none() {
-            outcome = outcome.and_then(|()| attachment.divert(tools, qdiscs));
+        if self.role.is_shaped && may_try {
+            outcome = outcome
+                .and_then(|()| attachment.divert(tools, qdiscs))
+                .and_then(|()| attachment.limit(tools, &rates, self.background.is_some()));
         }
-        let verbs = |is_guarded| match (self.role.is_shaped, is_guarded) {
-            (true, true) => "shape and guard",
-            (true, false) => "shape",
-            (false, _) => "guard",
-        };
-        match outcome {
-            Ok(()) if is_new => {
-                let hook = if attachment.uses_xdp() { "XDP" } else { "tc" };
-                tracing::info!(
-                    "ready to {} {}, where {hook} sees packets first",
-                    verbs(self.role.is_guarded),
-                    self.name
-                );
-            }
-            Ok(()) => {}
-            Err(error) => {
-                let _ = attachment.undivert(tools);
-                let lost = verbs(self.role.is_guarded && !attachment.is_armed());
-                tracing::error!("cannot {lost} {}: {error:#}", self.name);
-                self.problem = Some((format!("{error:#}"), link));
-            }
+        let hook = if attachment.uses_xdp() { "XDP" } else { "tc" };
+        if let Err(error) = outcome {
+            self.fail(tools, &error);
+        } else if may_try && (self.trouble.take().is_some() || is_new) {
+            let verbs = self.verbs(self.role.is_guarded);
+            tracing::info!("ready to {verbs} {}, where {hook} sees packets first", self.name);
         }
-        self.limit(tools, streams);
     }
 
     /// A failure is the interface's and not the request's: the others are still served.
     fn limit(&mut self, tools: &mut Tools, streams: &Streams) {
-        let Some(attachment) = &mut self.attachment else { return };
+        let rates = self.rates(streams);
+        if let Some(attachment) = &mut self.attachment
+            && let Err(error) = attachment.limit(tools, &rates, self.background.is_some())
+        {
+            self.fail(tools, &error);
+        }
+    }
+
+    fn rates(&self, streams: &Streams) -> Rates {
         let mut rates = Rates::from([(Class::STREAMS, None), (Class::BACKGROUND, self.background)]);
         rates.extend(Class::FLOOR.map(|class| (class, self.background.map(|rate| rate.max(FLOOR_RATE)))));
         rates.extend(streams.all.values().filter(|one| one.rate.is_some()).map(|one| (one.class, one.rate)));
-        if let Err(error) = attachment.limit(tools, &rates, self.background.is_some()) {
-            let _ = attachment.undivert(tools);
-            tracing::error!("cannot shape {}: {error:#}", self.name);
-            self.problem = Some((format!("{error:#}"), attachment.link.clone()));
+        rates
+    }
+
+    /// Stops shaping for now, and says why unless that was the last thing said.
+    fn fail(&mut self, tools: &Tools, error: &anyhow::Error) {
+        let Some(attachment) = &mut self.attachment else { return };
+        let _ = attachment.undivert(tools);
+        let is_unguarded = self.role.is_guarded && !attachment.is_armed();
+        let trouble = Trouble::new(format!("{error:#}"), attachment.link.clone(), self.trouble.as_ref());
+        if self.trouble.as_ref().is_none_or(|earlier| earlier.why != trouble.why) {
+            tracing::error!("cannot {} {}: {}", self.verbs(is_unguarded), self.name, trouble.why);
+        }
+        self.trouble = Some(trouble);
+    }
+
+    fn verbs(&self, with_guard: bool) -> &'static str {
+        match (self.role.is_shaped, with_guard) {
+            (true, true) => "shape and guard",
+            (true, false) => "shape",
+            (false, _) => "guard",
         }
     }
 
@@ -240,7 +263,7 @@ impl Slot {
             is_shaped: self.role.is_shaped,
             is_guarded: self.role.is_guarded,
             hook: attachment.map(|one| if one.uses_xdp() { Hook::Xdp } else { Hook::Tc }),
-            problem: self.problem.as_ref().map(|(why, _)| why.clone()),
+            problem: self.trouble.as_ref().map(|trouble| trouble.why.clone()),
             ifb: queues.map(|queues| queues.name.clone()),
             background_rate: self.background,
             floor_bytes: Class::FLOOR.into_iter().map(bytes).sum::<Result<_>>()?,
