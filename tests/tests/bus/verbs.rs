@@ -8,16 +8,18 @@ use busway_tests::*;
 use crate::programs::{echo, service};
 
 pub fn register(suite: &mut Suite) {
-    add!(
-        suite,
-        Target::BUSES,
-        [
-            call_sends_and_prints_every_type_as_busctl_does,
-            the_bus_itself_looks_as_it_does_to_busctl,
-            a_service_of_systemd_looks_as_it_does_to_busctl,
-            emit_sends_what_busctl_sends,
-        ]
-    );
+    suite.full_only(|suite| {
+        add!(
+            suite,
+            Target::BUSES,
+            [
+                call_sends_and_prints_every_type_as_busctl_does,
+                the_bus_itself_looks_as_it_does_to_busctl,
+                a_service_of_systemd_looks_as_it_does_to_busctl,
+                emit_sends_what_busctl_sends,
+            ]
+        );
+    });
     add!(
         suite,
         Target::DAEMON,
@@ -79,6 +81,8 @@ pub fn serve(
             }
         });
         let output = process.finish();
+        // A call that asked for no reply may still be in the bus.
+        stopper.sync();
         stopper.send(Message::signal("Stop").to(&name));
         (output, server.join().unwrap())
     })
@@ -132,7 +136,7 @@ fn call_sends_and_prints_every_type_as_busctl_does(bus: &Bus) {
         "(su) one 1",
         "a{sv} 3 z s last a ay 3 0 1 255 m a{oas} 2 /b 0 /a 2 x y",
         "y(y(yv)av)g 1 2 3 (sd) x 0.5 2 v b true g ii (ii)",
-        "sss  é\"'\\日本 --verbose",
+        "sssss  é\"'\\日本 --verbose --json off",
         &deep,
     ];
     let mut compare = |form, line| {
@@ -164,6 +168,7 @@ fn options_set_the_flags_that_busctl_sets(bus: &Bus) {
         ("--auto-start=no --timeout=0", 6, "u 7\n"),
         ("--allow-interactive-authorization false", 0, "u 7\n"),
         ("--expect-reply=0", 5, ""),
+        ("--json short", 4, "{\"type\":\"u\",\"data\":[7]}\n"),
     ] {
         let (options, value) = (&words(options)[..], &["u", "7"][..]);
         for args in [[options, &ECHO, value], [&ECHO, value, options]] {
@@ -180,9 +185,15 @@ fn emit_sends_what_busctl_sends(bus: &Bus) {
         &[&["emit", PATH, INTERFACE, "Changed"][..], &words("sa{sv}as a 2 z u 1 a (sb) x 1 0")].concat();
     let destination = format!("--destination={}", other.name());
     for (options, recipient) in [(&[][..], &mut subscriber), (&[&*destination], &mut other)] {
-        assert_eq!(assert_alike(bus, &[options, signal]), "");
-        let [ours, theirs] = [recipient.recv(), recipient.recv()];
-        assert_eq!((ours.kind, content(&ours)), (kind::SIGNAL, content(&theirs)));
+        let [mut our_command, mut their_command] = both(bus, &[options, signal]);
+        assert_eq!(run(&mut our_command).success(), "");
+        let ours = recipient.recv();
+        assert_eq!((ours.kind, ours.member()), (kind::SIGNAL, "Changed"));
+        // busctl leaves at once, and dbus-daemon can lose what such a client wrote last.
+        if bus.target() != Target::Reference {
+            assert_eq!(run(&mut their_command).success(), "");
+            assert_eq!(content(&ours), content(&recipient.recv()));
+        }
     }
     assert!(subscriber.drain().is_empty());
 }

@@ -58,6 +58,9 @@ fn bad_words_are_named_and_nothing_is_sent(bus: &Bus) {
     }
     assert_fails(&run(&mut busdctl(bus, &[&["call", NAME, PATH, INTERFACE, "a.b"]])), "without dots");
     assert_fails(&run(&mut busdctl(bus, &[&["tree", "nodots"]])), "give a bus name");
+    for place in [["/org/freedesktop/DBus/Local", INTERFACE], [PATH, "org.freedesktop.DBus.Local"]] {
+        assert_fails(&run(&mut busdctl(bus, &[&["emit"], &place, &["Disconnected"]])), "reserved");
+    }
     assert!(service.drain().is_empty());
 }
 

@@ -10,11 +10,11 @@ pub(super) mod value;
 pub(super) mod words;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Subcommand};
+use clap::{CommandFactory, Subcommand, ValueEnum};
 use zbus::message::Flags;
 use zbus::names::{BusName, InterfaceName, MemberName, OwnedBusName, OwnedInterfaceName, OwnedMemberName};
 use zbus::{Connection, Message, ObjectPath, OwnedObjectPath};
@@ -23,8 +23,11 @@ use self::render::Form;
 use self::service::{Service, Timeout};
 use self::value::{Body, Value};
 use crate::bus::Bus;
+use crate::output::Json;
 
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+
+const RESERVED: &str = "it is reserved, and the bus disconnects whoever sends it";
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -64,8 +67,20 @@ pub fn verb_first() -> Vec<OsString> {
         && words[at].to_str().is_some_and(Verb::has_subcommand)
     {
         words[1..=at].rotate_right(1);
+        join_json_mode(&mut words);
     }
     words
+}
+
+/// busctl takes `--json pretty`. Here the mode is optional, so clap needs it after `=`.
+fn join_json_mode(words: &mut Vec<OsString>) {
+    let is_split = |pair: &[OsString]| {
+        pair[0] == "--json" && pair[1].to_str().is_some_and(|mode| Json::from_str(mode, false).is_ok())
+    };
+    while let Some(at) = words.windows(2).take_while(|pair| pair[0] != "--").position(is_split) {
+        let mode = words.remove(at + 1);
+        words[at].extend([OsStr::new("="), &mode]);
+    }
 }
 
 // As in busctl, every verb takes all of these.
@@ -120,10 +135,16 @@ fn service_name(text: &str) -> Result<OwnedBusName, &'static str> {
 }
 
 fn object_path(text: &str) -> Result<OwnedObjectPath, &'static str> {
+    if text == "/org/freedesktop/DBus/Local" {
+        return Err(RESERVED);
+    }
     ObjectPath::try_from(text).map(Into::into).map_err(|_| "give an object path, such as /org/example/Name")
 }
 
 fn interface_name(text: &str) -> Result<OwnedInterfaceName, &'static str> {
+    if text == "org.freedesktop.DBus.Local" {
+        return Err(RESERVED);
+    }
     InterfaceName::try_from(text).map(Into::into).map_err(|_| "give an interface, such as org.example.Name")
 }
 
