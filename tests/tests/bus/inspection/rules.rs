@@ -1,7 +1,6 @@
 //! ListRules: what the kernel holds, and hits.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
 
 use aya::maps::{HashMap, Map};
 use busway_shared::lane::maps::{Rule, RuleKey};
@@ -30,12 +29,18 @@ pub fn register(suite: &mut Suite) {
             Target::BUSD,
             [
                 the_rules_of_watchers_have_hits_too,
-                a_hundred_thousand_rules_come_in_small_pages,
                 others_are_served_between_pages_that_were_asked_for_in_one_write,
                 what_follows_a_page_keeps_its_order_and_outlives_its_sender,
             ]
         );
-        add!(suite, Target::INLINE, [a_rule_that_differs_in_the_map_is_not_called_held]);
+        add!(
+            suite,
+            Target::INLINE,
+            [
+                a_rule_that_differs_in_the_map_is_not_called_held,
+                a_hundred_thousand_rules_are_read_back_in_small_pages
+            ]
+        );
     });
 }
 
@@ -230,7 +235,7 @@ fn what_follows_a_page_keeps_its_order_and_outlives_its_sender(target: Target) {
     }
 }
 
-fn a_hundred_thousand_rules_come_in_small_pages(target: Target) {
+fn a_hundred_thousand_rules_are_read_back_in_small_pages(target: Target) {
     let bus = Bus::start(target);
     let mut listeners: [_; 10] = bus.clients();
     for (peer, listener) in listeners.iter_mut().enumerate() {
@@ -240,20 +245,15 @@ fn a_hundred_thousand_rules_come_in_small_pages(target: Target) {
         }
         listener.sync();
     }
-    let (mut longest, mut total) = (Duration::ZERO, Duration::ZERO);
     let ask = |call| {
-        let start = Instant::now();
         let page = bus.ask(call);
-        (longest, total) = (longest.max(start.elapsed()), total + start.elapsed());
         assert!(page.encode().len() < 260 * 1024);
         page
     };
     let pages = pages(ask, "ListRules", "");
-    println!("{} pages in {total:.1?}, the slowest in {longest:.1?}", pages.len());
     assert!(pages.iter().all(|page| page.len() <= 1024));
     let rows = pages.concat();
-    let kernel = if target.is_accelerated() { "held" } else { "off" };
-    assert!(rows.iter().all(|row| row.items()[4].text() == kernel));
+    assert!(rows.iter().all(|row| row.items()[4].text() == "held"));
     let different: HashSet<_> = rows.iter().map(|row| row.items()[1].text()).collect();
     assert_eq!((rows.len(), different.len()), (100_000, 100_000));
     assert_eq!(bus.ask(inspect("ListRules").arg("").arg("next")).error_name(), "InvalidArgs");
