@@ -55,7 +55,10 @@ fn dbus_broker_gives_its_figures_and_says_what_it_lacks(target: Target) {
         json!([peer["pid"], peer["limits"]["max_match_rules_per_connection"], peer["queue"], peer["lane"]]),
         json!([std::process::id(), { "used": 1, "max": null }, { "messages": null, "bytes": 0, "descriptors": 0 }, null])
     );
-    assert_eq!(json(&["list"])["peers"][0]["names"], json!(["com.example.Name"]));
+    // The launcher is a peer too, and may be the older one.
+    let listed = json(&["list"]);
+    let own = listed["peers"].as_array().unwrap().iter().find(|peer| peer["connection"] == client.name());
+    assert_eq!(own.unwrap()["names"], json!(["com.example.Name"]));
     assert_eq!(
         json(&["explain", "call", "com.example.Name", "/", "a.b", "C"])["recipients"][0]["name"],
         client.name()

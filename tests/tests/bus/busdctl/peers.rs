@@ -133,9 +133,11 @@ fn programs_are_those_that_the_kernel_has(bus: &Bus) {
     }
     let mut client = bus.client();
     (0..50).for_each(|number| client.add_match(&format!("member='M{number}'")));
-    let shown = json(bus, &["programs"]);
-    let rules = shown["maps"].as_array().unwrap().iter().find(|map| map["name"] == "RULES");
-    assert_eq!(rules.map(|map| &map["used"]), bus.target().is_accelerated().then_some(&json!(50)), "{shown}");
+    eventually("the map holds these rules, and no earlier test's", || {
+        let shown = json(bus, &["programs"]);
+        let rules = shown["maps"].as_array().unwrap().iter().find(|map| map["name"] == "RULES");
+        rules.map(|map| &map["used"]) == bus.target().is_accelerated().then_some(&json!(50))
+    });
 }
 
 fn the_shapers_programs_join_the_buss(bus: &Bus) {

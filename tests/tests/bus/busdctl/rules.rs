@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
                 audit_finds_nothing_in_stock_clients,
             ]
         );
+        add!(suite, Target::INLINE, [a_feeds_hits_are_unknown_and_not_zero]);
         add!(suite, Target::PLAIN, [thousands_of_rules_are_each_listed_once_and_audited_briefly]);
         add!(
             suite,
@@ -85,6 +86,13 @@ fn a_rule_has_its_hits_and_its_place_in_the_kernel(bus: &Bus) {
     let figures = |index: usize| json!([shown["rules"][index]["hits"], shown["rules"][index]["kernel"]]);
     let states = if bus.target().is_accelerated() { ["held", "unicast"] } else { ["off"; 2] };
     assert_eq!([figures(0), figures(1)], [json!([sent, states[0]]), json!([0, states[1]])]);
+}
+
+fn a_feeds_hits_are_unknown_and_not_zero(bus: &Bus) {
+    let subscriber = Process::spawn(&mut ctl(bus.address(), &["subscribe", "member='Tick'"]));
+    eventually("it listens", || subscriber.log().contains("listening"));
+    let rule = &json(bus, &["rules"])["rules"][0];
+    assert_eq!(json!([rule["kernel"], rule["hits"]]), json!(["feed", null]));
 }
 
 fn thousands_of_rules_are_each_listed_once_and_audited_briefly(bus: &Bus) {
