@@ -13,10 +13,10 @@ pub(super) const PARTS: &[Part] = &[
     Part { name: "rules-stall", load: LOAD, run: |bench, name| measure(bench, name, "stall") },
 ];
 
-/// dbus-broker does not list its rules.
+/// Only busd: dbus-broker does not list its rules, and dbus-daemon may not get through so many by the deadline.
 fn measure(bench: &mut Bench, name: &'static str, kind: &'static str) -> Result<Vec<Row>> {
     let workload = Workload { kind, count: 1, bytes: 0, width: 100_000 };
-    bench.compare(name, &[Route::DbusDaemon, Route::Busd("busd")], |bench, route| {
+    bench.compare(name, &[Route::Busd("busd")], |bench, route| {
         let mut load = bench.command(workload, bench.buses.address(route));
         let micros = bench.time(load.env("BUSWAY_BENCH_BUSDCTL", bench.binaries.busdctl()))?;
         Ok(Sample { micros, wakeups: None, kernel_share: None })

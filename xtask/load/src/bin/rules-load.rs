@@ -15,7 +15,6 @@ use zbus::{Connection, Message};
 const DRIVER: &str = "org.freedesktop.DBus";
 const DRIVER_PATH: &str = "/org/freedesktop/DBus";
 
-/// Within dbus-daemon's default limit.
 const RULES_PER_PEER: u32 = 500;
 
 fn main() -> Result<()> {
