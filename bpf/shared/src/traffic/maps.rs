@@ -165,7 +165,7 @@ impl Shape {
     #[inline(always)]
     pub fn key(self, packet: &Packet) -> FlowKey {
         // Masks rather than branches, whose combinations the verifier would each walk.
-        let mask = |field: u32| (self.0 / field & 1).wrapping_neg();
+        let mask = |field: u32| ((self.0 / field) & 1).wrapping_neg();
         let (local, remote) = (mask(Self::LOCAL), mask(Self::REMOTE));
         let ([a, b, c, d], [e, f, g, h]) = (packet.destination, packet.source);
         let ports = (u32::from(packet.destination_port) & mask(Self::LOCAL_PORT))
