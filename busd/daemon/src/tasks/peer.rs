@@ -144,3 +144,17 @@ async fn read(
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A framed socket is in that state only for microseconds. A pipe without a reader stays in it.
+    #[tokio::test]
+    async fn an_error_without_data_counts_as_input() {
+        let (_, writer) = std::io::pipe().unwrap();
+        let watched = crate::sys::watch(writer.into(), INPUT).unwrap();
+        let woken = tokio::time::timeout(Duration::from_secs(60), watched.ready(INPUT)).await;
+        assert_eq!(woken.expect("nothing woke the task").unwrap().ready(), Ready::ERROR);
+    }
+}
