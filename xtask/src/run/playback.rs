@@ -26,6 +26,9 @@ const FURTHER: [Scenario; 3] = [
     Scenario { name: "ipv6", is_ipv6: true, ..SHAPED },
 ];
 
+/// After a longer wait for a CPU, in seconds, the players' sockets are full and the link stands idle.
+const LONGEST_STEP: f64 = 0.3;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Also run with a link that drops to 2 Mbit/s midway, with two streams, and over IPv6
@@ -73,6 +76,12 @@ pub fn main(args: &Args) -> Result<()> {
         let lowest = lowest.map_or("-".into(), |lowest| format!("{:.0}%", 100.0 * lowest));
         let (stalls, used) = (outcome.stalls, 100.0 * outcome.usage);
         println!("{name:<12}  {started:>11}  {stalls:>6}  {full:>10}  {lowest:>12}  {used:>8.1}%");
+    }
+    let waited = outcomes.iter().map(|outcome| outcome.longest_step).fold(0.0, f64::max);
+    if waited > LONGEST_STEP {
+        println!(
+            "\nThis machine was busy, which lowers the figures: a player waited {waited:.1} s for a CPU."
+        );
     }
     let runs: Vec<_> =
         FIRST.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();

@@ -52,6 +52,8 @@ pub struct Outcome {
     pub filled: Option<(f64, f64)>,
     /// The payload that the applications read, as a part of the link's speed.
     pub usage: f64,
+    /// The longest time between two of the players' steps.
+    pub longest_step: f64,
     pub recording: Recording,
 }
 
@@ -92,6 +94,7 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
 
     let (start, mut meter) = (Instant::now(), Meter::new(players.len()));
     let (mut now, mut next_report, mut speed, mut capacity) = (0.0, 0.0, SPEED, 0.0);
+    let mut longest_step = 0.0;
     while now < LENGTH && !stop.load(Ordering::Relaxed) {
         if now >= next_report {
             next_report = now + REPORT_EVERY;
@@ -109,6 +112,7 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
         std::thread::sleep(STEP);
         let elapsed = start.elapsed().as_secs_f64() - now;
         now += elapsed;
+        longest_step = elapsed.max(longest_step);
         capacity += f64::from(speed) / 8.0 * elapsed;
         meter.downloads += drain()?;
         for ((player, _), bytes) in players.iter_mut().zip(&mut meter.streams) {
@@ -130,6 +134,7 @@ pub fn run(scenario: &Scenario, congestion: Option<&str>, stop: &AtomicBool) -> 
         stalls: players.iter().map(|(player, _)| player.stalls).sum(),
         filled: players.iter().try_fold((0.0, 1.0), filled),
         usage: (meter.earlier + meter.latest()) as f64 / capacity,
+        longest_step,
         recording: meter.recording,
     })
 }
