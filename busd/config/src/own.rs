@@ -69,10 +69,14 @@ impl Own {
     }
 
     fn parse(source: &Source) -> Result<Self, Error> {
-        toml::from_str(source.text()?.trim_start()).map_err(|fault| {
-            let place = source.place(fault.span().map_or(0, |span| span.start));
+        let text = source.text()?.trim_start();
+        toml::from_str(text).map_err(|fault| {
+            let start = fault.span().map_or(0, |span| span.start);
+            let rest = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+            // It cannot be seen, and comes with text copied from a web page.
+            let hint = if rest.contains('\u{a0}') { "; the line has a no-break space" } else { "" };
             // The message may quote a key, which may hold anything.
-            place.error(fault.message().replace(char::is_control, " "))
+            source.place(start).error(fault.message().replace(char::is_control, " ") + hint)
         })
     }
 }
@@ -190,6 +194,7 @@ mod tests {
         for (text, line, cause) in [
             ("\n\nshapes = []".into(), 3, "unknown field `shapes`, expected one of `shape`, `guard`, `xdp`"),
             ("shape = \"eth0\"".into(), 1, "expected a sequence"),
+            ("xdp =\u{a0}false".into(), 1, "no-break space"),
             ("shape = [eth0]".into(), 1, "quoted"),
             ("shape = [\n\"eth0\",\n\"a/b\"]".into(), 3, "\"a/b\" cannot name a network interface"),
             ("shape = [\"sixteen-letters-\"]".into(), 1, "1 to 15 bytes"),
