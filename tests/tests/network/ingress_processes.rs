@@ -193,6 +193,9 @@ fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
         let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap_or_default();
         assert!(status.is_empty() || holds(&status, CapabilitySet::empty()), "{status}");
     }
+    for other in children_of(bus.pid()).into_iter().filter(|&child| child != helper) {
+        assert!(holds(&status_of(other), CapabilitySet::empty()), "{}", status_of(other));
+    }
 
     // That is enough for an interface that appears now.
     let _wires = [Wire::new(&host, "bare", false), Wire::new(&host, "native", true)];
