@@ -24,6 +24,9 @@ pub const INSPECT: &str = "org.busway.Inspect1";
 
 const RIGHT: &str = "that takes the right to monitor the bus: run busdctl as root, or as the bus's user";
 
+const POLICY: &str = "the bus's policy denies org.busway.Inspect1: install Busway's org.busway.conf in \
+                      /usr/share/dbus-1/system.d, and reload the bus";
+
 pub struct Listing<T> {
     pub rows: Vec<T>,
     /// Whether the bus kept nothing back for want of the right to see it.
@@ -75,11 +78,18 @@ pub fn seniority(name: &str) -> (usize, &str) {
 
 /// The error for a question about `what` that the bus refused.
 pub fn refusal(what: &str, error: &zbus::Error) -> Error {
-    if is_denial(error) {
+    if is_shut_out(error) {
+        anyhow!("cannot get {what}: {POLICY} ({error})")
+    } else if is_denial(error) {
         anyhow!("cannot get {what}: {RIGHT} ({error})")
     } else {
         anyhow!("cannot get {what}: {error}")
     }
+}
+
+/// Whether the policy stopped the question itself, as a stock system bus does even for root.
+fn is_shut_out(error: &zbus::Error) -> bool {
+    is_denial(error) && error.to_string().contains(&format!("interface=\"{INSPECT}\""))
 }
 
 /// The unique name of a name's owner.

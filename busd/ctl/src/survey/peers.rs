@@ -7,8 +7,9 @@ use nix::unistd::{Uid, User};
 use serde::Serialize;
 use zbus::{Connection, DeserializeDict, Type};
 
-use super::{Listing, Process, names, owner, pages, refusal, seniority, statistics};
+use super::{Listing, POLICY, Process, is_shut_out, names, owner, pages, refusal, seniority, statistics};
 use crate::bus::{DRIVER, ask_driver, is_denial};
+use crate::output;
 
 /// In the shape of its JSON.
 #[derive(Default, Serialize)]
@@ -113,7 +114,12 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
             let mut rows = in_public(connection, only).await?;
             Listing { is_complete: statistics::fill(connection, &mut rows).await, rows }
         }
-        Err(error) if is_denial(&error) => Listing { rows: Vec::new(), is_complete: false },
+        Err(error) if is_denial(&error) => {
+            if is_shut_out(&error) {
+                output::complain(POLICY);
+            }
+            Listing { rows: Vec::new(), is_complete: false }
+        }
         Err(error) => return Err(refusal("the peers", &error)),
     };
     if !peers.is_complete {

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
                 audit_finds_nothing_in_stock_clients,
             ]
         );
+        add!(suite, Target::DAEMON, [a_missing_policy_file_is_named]);
         add!(suite, Target::INLINE, [a_feeds_hits_are_unknown_and_not_zero]);
         add!(suite, Target::PLAIN, [thousands_of_rules_are_each_listed_once_and_audited_briefly]);
         add!(
@@ -143,6 +144,17 @@ fn a_monitor_can_be_named(bus: &Bus) {
     assert!(!bus.has_owner(name));
     assert_eq!(json(bus, &["status", name])["monitor"], true);
     assert_eq!(json(bus, &["rules", name])["rules"][0]["kernel"], "monitor");
+}
+
+fn a_missing_policy_file_is_named(bus: &Bus) {
+    bus.reconfigure(r#"<policy context="default"><deny send_interface="org.busway.Inspect1"/></policy>"#);
+    for (command, status) in [("rules", 2), ("pending", 2), ("programs", 2), ("list", 0)] {
+        let output = run(&mut ctl(bus.address(), &[command]));
+        assert!(
+            output.status.code() == Some(status) && output.stderr.contains("org.busway.conf"),
+            "{output:?}"
+        );
+    }
 }
 
 fn a_user_sees_only_its_own_rules(bus: &Bus) {
