@@ -233,7 +233,10 @@ fn begin_wave(listener: &TcpListener, player: &mut Process) -> TcpStream {
 
 fn the_gstreamer_example_reports_its_stream_and_its_fill(target: Target) {
     let python = tool("/usr/bin/python3");
-    tool(&format!("/usr/lib/{}-linux-gnu/gstreamer-1.0/libgstsoup.so", std::env::consts::ARCH));
+    tool("/usr/lib/python3/dist-packages/gi/__init__.py");
+    for file in ["gstreamer-1.0/libgstsoup.so", "girepository-1.0/Gst-1.0.typelib"] {
+        tool(&format!("/usr/lib/{}-linux-gnu/{file}", std::env::consts::ARCH));
+    }
     let net = Net::linked();
     let bus = shaping_bus(&net, Setup::new(target));
     let listener = net.server.enter(|| TcpListener::bind((Net::SERVER[0], 0)).unwrap());
@@ -261,7 +264,7 @@ fn the_gstreamer_example_reports_its_stream_and_its_fill(target: Target) {
     let stream = &streams()[0];
     assert_eq!([&stream["name"], &stream["interface"]], ["gstreamer", Net::LINK], "{stream}");
     assert_eq!(stream["local_port"], socket.peer_addr().unwrap().port(), "{stream}");
-    assert_eq!(stream["bitrate"], 8 * BYTE_RATE, "{stream}");
+    eventually("the player knows the bitrate", || streams()[0]["bitrate"] == 8 * BYTE_RATE);
     socket.write_all(&vec![0; 300_000]).unwrap();
     eventually("playing drains the buffer", || (0.0..0.65).contains(&fill()));
 

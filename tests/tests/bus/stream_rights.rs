@@ -162,10 +162,18 @@ fn on_the_stock_system_bus_the_policy_file_lets_users_call_and_nobody_take_the_n
         assert_eq!(owner.act(|| bus.client()).request_name(name, REPLACE_AT_ONCE), EXISTS);
     }
 
-    let rule = r#"<policy user="daemon"><deny send_destination="org.tcmmd"/></policy></busconfig>"#;
-    fs::write(bus.dir().join("shaper.conf"), policy.replace("</busconfig>", rule)).unwrap();
-    bus.reload();
+    // The manual's way to keep the shaper to one group.
+    let manual = include_str!("../../../docs/shaping.md");
+    let rules = manual.split_once("<busconfig>").unwrap().1.split_once("```").unwrap().0;
+    let keep_to = |group| {
+        let policy = policy.replace("</busconfig>", &rules.replace("video", group));
+        fs::write(bus.dir().join("shaper.conf"), policy).unwrap();
+        bus.reload();
+    };
+    keep_to("bin");
     refuse(&mut client, set_policy(own.ends, 1, 0.5), "AccessDenied", "Rejected send message");
+    keep_to("daemon");
+    succeed(&mut client, set_policy(own.ends, 1, 0.5));
 }
 
 fn a_bus_whose_policy_forbids_the_names_says_so_and_serves(target: Target) {

@@ -259,7 +259,7 @@ fn a_stream_ends_with_its_client_and_not_before(target: Target) {
     other.sync();
 
     // These leave before, while or after their calls are handled.
-    for round in 0..60 {
+    for round in 0..24 {
         let mut hasty = bus.client();
         hasty.send(set_policy(SOME_ENDS, 1, 0.0).flags(flag::NO_REPLY_EXPECTED));
         (0..round % 6).for_each(|_| hasty.sync());

@@ -1,4 +1,4 @@
-//! Sampling the shaper into files. However it ends, they hold all that was sampled until then.
+//! Sampling the shaper into files. After an interrupt or a failure, they hold all that was sampled until then.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
