@@ -5,6 +5,7 @@
 mod feed;
 mod report;
 mod routes;
+mod rules;
 mod scale;
 mod sd_bus;
 mod tcp;
@@ -60,7 +61,7 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, scale::PARTS];
+const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, rules::PARTS, scale::PARTS];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()

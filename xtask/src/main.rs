@@ -38,9 +38,9 @@ enum Task {
     Bench(bench::Args),
     /// Run cargo-fuzz on each parser
     Fuzz(fuzz::Args),
-    /// Rebuild the checked-in BPF object
+    /// Rebuild the checked-in BPF objects
     BuildBpf(build_bpf::Args),
-    /// Run rustfmt, clippy and shellcheck
+    /// Run rustfmt, clippy, shellcheck, ruff and mypy
     Lint(lint::Args),
     /// Build the Debian package into target/dist
     Dist(dist::Args),

@@ -23,6 +23,7 @@ mod marshal;
 mod matches;
 mod message;
 mod name;
+mod numbered;
 mod peer;
 pub mod policy;
 mod quota;

@@ -8,7 +8,7 @@ mod statistics;
 
 use std::collections::HashMap;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zbus::names::BusName;
@@ -23,6 +23,9 @@ use crate::output;
 pub const INSPECT: &str = "org.busway.Inspect1";
 
 const RIGHT: &str = "that takes the right to monitor the bus: run busdctl as root, or as the bus's user";
+
+const POLICY: &str = "the bus's policy denies org.busway.Inspect1: install Busway's org.busway.conf in \
+                      /usr/share/dbus-1/system.d, and reload the bus";
 
 pub struct Listing<T> {
     pub rows: Vec<T>,
@@ -56,6 +59,11 @@ pub struct Rule {
     pub kernel: Option<String>,
 }
 
+/// A rule as a reader can see it. The empty one matches everything.
+pub fn rule_text(text: &str) -> &str {
+    if text.is_empty() { "(empty)" } else { text }
+}
+
 /// Checks a peer's name on the command line.
 pub fn peer_name(text: &str) -> Result<String, &'static str> {
     BusName::try_from(text)
@@ -70,11 +78,18 @@ pub fn seniority(name: &str) -> (usize, &str) {
 
 /// The error for a question about `what` that the bus refused.
 pub fn refusal(what: &str, error: &zbus::Error) -> Error {
-    if is_denial(error) {
+    if is_shut_out(error) {
+        anyhow!("cannot get {what}: {POLICY} ({error})")
+    } else if is_denial(error) {
         anyhow!("cannot get {what}: {RIGHT} ({error})")
     } else {
         anyhow!("cannot get {what}: {error}")
     }
+}
+
+/// Whether the policy stopped the question itself, as a stock system bus does even for root.
+fn is_shut_out(error: &zbus::Error) -> bool {
+    is_denial(error) && error.to_string().contains(&format!("interface=\"{INSPECT}\""))
 }
 
 /// The unique name of a name's owner.
@@ -89,8 +104,12 @@ pub async fn owner(connection: &Connection, name: &str) -> Result<Option<String>
 /// As [`owner`], for a peer that the user named and that must exist.
 pub async fn resolve(connection: &Connection, name: Option<&str>) -> Result<Option<String>> {
     let Some(name) = name else { return Ok(None) };
-    let missing = || anyhow!("nobody on this bus has the name {name}; `busdctl list` shows who is there");
-    owner(connection, name).await?.ok_or_else(missing).map(Some)
+    match owner(connection, name).await? {
+        Some(owner) => Ok(Some(owner)),
+        // A monitor has lost its name, but Busway goes on listing it under that.
+        None if peers::is_listed(connection, name).await => Ok(Some(name.into())),
+        None => bail!("nobody on this bus has the name {name}; `busdctl list` shows who is there"),
+    }
 }
 
 /// The reply to ListNames or ListActivatableNames.
@@ -126,7 +145,8 @@ pub async fn rules(connection: &Connection, peer: Option<&str>) -> Result<Listin
             connection,
             text,
             count,
-            hits: Some(hits),
+            // The bus does not count a feed's.
+            hits: (kernel != "feed").then_some(hits),
             kernel: Some(kernel),
         }),
         None => Listing { rows: statistics::rules(connection, peer).await?, is_complete: true },

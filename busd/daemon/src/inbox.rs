@@ -76,7 +76,8 @@ impl Inbox {
         if !is_whole {
             self.strip();
         }
-        // A read stops early only at the end of the queue, or behind descriptors.
+        // A read stops early only at the end of the queue, behind descriptors, or before urgent data, which the
+        // peer's task sees to.
         Ok(if count < room && new == 0 && is_whole { Rest::Nothing } else { Rest::Perhaps })
     }
 

@@ -26,6 +26,9 @@ const FURTHER: [Scenario; 3] = [
     Scenario { name: "ipv6", is_ipv6: true, ..SHAPED },
 ];
 
+/// After a longer wait for a CPU, in seconds, the players' sockets are full and the link stands idle.
+const LONGEST_STEP: f64 = 0.3;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Also run with a link that drops to 2 Mbit/s midway, with two streams, and over IPv6
@@ -40,7 +43,12 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    let plot = args.plot.clone().unwrap_or_else(|| cargo::root().join("target/playback.svg"));
+    let plot = args.plot.clone().unwrap_or_else(|| {
+        // Cargo may build elsewhere. A failure shows below.
+        let directory = cargo::root().join("target");
+        let _ = std::fs::create_dir(&directory);
+        directory.join("playback.svg")
+    });
     let cannot_write = || format!("cannot write {}; name another file with --plot", plot.display());
     // Before the runs, which take a while.
     std::fs::File::options().create(true).append(true).open(&plot).with_context(cannot_write)?;
@@ -60,13 +68,20 @@ pub fn main(args: &Args) -> Result<()> {
             .collect::<Result<Vec<_>>>()
     })?;
 
-    println!("RUN           STALLS  FULL AFTER  LOWEST SINCE  LINK USED");
-    for (Scenario { name, .. }, Outcome { stalls, filled, usage, .. }) in scenarios.iter().zip(&outcomes) {
-        let (after, lowest) = match filled {
-            Some((after, lowest)) => (format!("{after:.1}s"), format!("{:.0}%", 100.0 * lowest)),
-            None => ("never".into(), "-".into()),
-        };
-        println!("{name:<12}  {stalls:>6}  {after:>10}  {lowest:>12}  {:>8.1}%", 100.0 * usage);
+    println!("RUN           PLAYS AFTER  STALLS  FULL AFTER  LOWEST SINCE  LINK USED");
+    for (Scenario { name, .. }, outcome) in scenarios.iter().zip(&outcomes) {
+        let time = |seconds: Option<f64>| seconds.map_or("never".into(), |seconds| format!("{seconds:.1}s"));
+        let (full, lowest) = outcome.filled.unzip();
+        let (started, full) = (time(outcome.started), time(full));
+        let lowest = lowest.map_or("-".into(), |lowest| format!("{:.0}%", 100.0 * lowest));
+        let (stalls, used) = (outcome.stalls, 100.0 * outcome.usage);
+        println!("{name:<12}  {started:>11}  {stalls:>6}  {full:>10}  {lowest:>12}  {used:>8.1}%");
+    }
+    let waited = outcomes.iter().map(|outcome| outcome.longest_step).fold(0.0, f64::max);
+    if waited > LONGEST_STEP {
+        println!(
+            "\nThis machine was busy, which lowers the figures: a player waited {waited:.1} s for a CPU."
+        );
     }
     let runs: Vec<_> =
         FIRST.iter().zip(&outcomes).map(|(one, outcome)| (one.name, &outcome.recording)).collect();

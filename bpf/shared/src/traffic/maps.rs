@@ -24,9 +24,12 @@ pub enum Setting {
     Interval,
     /// How far ahead of the clock a source may be.
     Tolerance,
+    /// The bits of an IPv6 address that tell one source from another: in its first two words, and in its last two.
+    NetworkMask,
+    HostMask,
 }
 
-pub const SETTINGS: usize = 4;
+pub const SETTINGS: usize = 6;
 
 /// The indices of `VERDICTS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,7 +165,7 @@ impl Shape {
     #[inline(always)]
     pub fn key(self, packet: &Packet) -> FlowKey {
         // Masks rather than branches, whose combinations the verifier would each walk.
-        let mask = |field: u32| (self.0 / field & 1).wrapping_neg();
+        let mask = |field: u32| ((self.0 / field) & 1).wrapping_neg();
         let (local, remote) = (mask(Self::LOCAL), mask(Self::REMOTE));
         let ([a, b, c, d], [e, f, g, h]) = (packet.destination, packet.source);
         let ports = (u32::from(packet.destination_port) & mask(Self::LOCAL_PORT))

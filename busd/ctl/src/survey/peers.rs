@@ -7,8 +7,9 @@ use nix::unistd::{Uid, User};
 use serde::Serialize;
 use zbus::{Connection, DeserializeDict, Type};
 
-use super::{Listing, Process, names, owner, pages, refusal, seniority, statistics};
+use super::{Listing, POLICY, Process, is_shut_out, names, owner, pages, refusal, seniority, statistics};
 use crate::bus::{DRIVER, ask_driver, is_denial};
+use crate::output;
 
 /// In the shape of its JSON.
 #[derive(Default, Serialize)]
@@ -42,6 +43,7 @@ pub struct Queue {
 #[derive(Serialize)]
 pub struct Limit {
     pub used: u64,
+    /// `None` if the bus sets none, or does not tell.
     pub max: Option<u64>,
 }
 
@@ -79,7 +81,8 @@ struct Credentials {
 
 impl From<Row> for Peer {
     fn from(row: Row) -> Self {
-        let limits = row.limits.into_iter().map(|(name, (used, max))| (name, Limit { used, max: Some(max) }));
+        let limit = |(used, max)| Limit { used, max: (max != u64::MAX).then_some(max) };
+        let limits = row.limits.into_iter().map(|(name, figures)| (name, limit(figures)));
         Self {
             connection: row.unique_name,
             names: row.names,
@@ -111,7 +114,12 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
             let mut rows = in_public(connection, only).await?;
             Listing { is_complete: statistics::fill(connection, &mut rows).await, rows }
         }
-        Err(error) if is_denial(&error) => Listing { rows: Vec::new(), is_complete: false },
+        Err(error) if is_denial(&error) => {
+            if is_shut_out(&error) {
+                output::complain(POLICY);
+            }
+            Listing { rows: Vec::new(), is_complete: false }
+        }
         Err(error) => return Err(refusal("the peers", &error)),
     };
     if !peers.is_complete {
@@ -134,6 +142,10 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
         }
     }
     Ok(peers)
+}
+
+pub(super) async fn is_listed(connection: &Connection, name: &str) -> bool {
+    matches!(pages::<Row>(connection, "ListPeers", Some(name)).await, Ok(Some(_)))
 }
 
 fn user_name(uid: u32) -> Option<String> {

@@ -112,7 +112,7 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
         let accepted = listener
             .async_io(Interest::READABLE, |socket| Ok(rustix::net::accept_with(socket, flags)?))
             .await;
-        let socket = accepted.and_then(|socket| sys::watch(socket, Interest::READABLE));
+        let socket = accepted.and_then(|socket| sys::watch(socket, peer::INPUT));
         match socket {
             Ok(_) if turns_away => {}
             Ok(socket) => {

@@ -16,7 +16,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Its launcher wants to inherit the listener, and to find a journal, which it gets in a /run of its own.
+/// It runs /usr/bin/dbus-broker, so a package that is only unpacked is laid over that, in the same namespace.
 const LAUNCH: &str = r#"
+    [ "${0%/*}" -ef /usr/bin ] || mount -t overlay -o "lowerdir=${0%/*}:/usr/bin" broker /usr/bin
     mount -t tmpfs run /run
     mkdir -p /run/systemd/journal
     ln -s "$PWD/journal" /run/systemd/journal/socket
@@ -53,7 +55,10 @@ fn dbus_broker_gives_its_figures_and_says_what_it_lacks(target: Target) {
         json!([peer["pid"], peer["limits"]["max_match_rules_per_connection"], peer["queue"], peer["lane"]]),
         json!([std::process::id(), { "used": 1, "max": null }, { "messages": null, "bytes": 0, "descriptors": 0 }, null])
     );
-    assert_eq!(json(&["list"])["peers"][0]["names"], json!(["com.example.Name"]));
+    // The launcher is a peer too, and may be the older one.
+    let listed = json(&["list"]);
+    let own = listed["peers"].as_array().unwrap().iter().find(|peer| peer["connection"] == client.name());
+    assert_eq!(own.unwrap()["names"], json!(["com.example.Name"]));
     assert_eq!(
         json(&["explain", "call", "com.example.Name", "/", "a.b", "C"])["recipients"][0]["name"],
         client.name()
