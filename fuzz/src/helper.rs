@@ -46,7 +46,7 @@ fn seeds() -> Vec<Vec<u8>> {
         "12345678Sa.b",
         "12345678S../a.c",
         "12345678K",
-        r#"{"shape":["eth0"],"without_xdp":false,"guard":{"interfaces":["a"],"allow":["::/0"],"rate":{"per_minute":1,"burst":2},"listeners":["[::1]:7"]}}"#,
+        r#"{"shape":["eth0"],"without_xdp":false,"guard":{"interfaces":["a"],"allow":["::/0"],"rate":{"per_minute":1,"burst":2,"ipv6_prefix":64},"listeners":["[::1]:7"]}}"#,
         r#"{"SetStream":{"id":1,"rate":9,"flows":[{"protocol":"Udp","local":"10.0.0.1","local_port":1,"remote":null,"remote_port":0}]}}"#,
         r#"{"SetBackground":{"interface":"eth0","rate":5000}}"#,
     ])

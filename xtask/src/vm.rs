@@ -81,7 +81,7 @@ fn guests(args: &Args) -> Result<Vec<Guest>> {
             writeln!(job, "export {name}={}", quote(&value))?;
         }
     }
-    writeln!(job, "export {REQUIRE_LANE}=1 BUSWAY_TEST_LIGHT=1")?;
+    writeln!(job, "export {REQUIRE_LANE}=1 BUSWAY_TEST_LIGHT=1 BUSWAY_TEST_GUEST=1")?;
     // The output is a serial port, which looks like a terminal even when ours is a log.
     writeln!(job, "export TERM=dumb")?;
     if args.command.is_empty() {

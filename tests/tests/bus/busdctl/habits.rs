@@ -8,7 +8,7 @@ use busway_tests::*;
 
 use super::{busdctl, ctl, json, text};
 
-const COMMANDS: [&str; 8] = [
+const COMMANDS: [&str; 9] = [
     "status",
     "status com.example.Name",
     "list",
@@ -17,6 +17,7 @@ const COMMANDS: [&str; 8] = [
     "explain emit / a.b C",
     "pending",
     "programs",
+    "quota",
 ];
 
 pub fn register(suite: &mut Suite) {

@@ -13,6 +13,7 @@ use crate::{Bus, Usage};
 const NO_UID: u32 = u32::MAX;
 
 pub(super) fn of_users(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    call.host.make_way();
     let sees_all = bus.check_oversight(call.from, "another user's quota").is_ok();
     let (asker, admitted) = (bus.peers.uid(call.from), &bus.peers.admissions);
     // What a user has queued for others outlasts its connections.
