@@ -52,5 +52,6 @@ fn seeds() -> Vec<Vec<u8>> {
 <allow send_destination_prefix="a" send_interface="a.b" send_broadcast="false" send_requested_reply="true"/>
 </policy><policy at_console="false"/></busconfig>"#,
         "shape = [\"eth0\"]\nxdp = false\n[guard]\ninterfaces = [\"eth0\"]\nallow = [\"10.0.0.0/8\"]\nrate = 6\nburst = 2\n",
+        "[quota.default]\nbytes = 64_000\nconnections_per_cgroup = 2\n[quota.user.0]\nnames = 1\n",
     ])
 }

@@ -4,6 +4,7 @@
 
 pub mod address;
 pub mod configuration;
+pub mod description;
 pub mod handshake;
 pub mod helper;
 pub mod message;
@@ -15,6 +16,9 @@ pub mod session;
 #[allow(unused, reason = "its tests use the rest")]
 #[path = "../../busd/core/tests/bus/codec.rs"]
 mod codec;
+#[allow(unused, reason = "busdctl uses the rest")]
+#[path = "../../busd/ctl/src/commands/verbs/document.rs"]
+mod document;
 #[allow(unused, reason = "its tests use the rest")]
 #[path = "../../busd/core/tests/bus/fake.rs"]
 mod fake;
@@ -40,7 +44,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     message::TARGET,
     session::TARGET,
     rule::TARGET,
@@ -50,6 +54,7 @@ pub const TARGETS: [Target; 9] = [
     configuration::TARGET,
     helper::TARGET,
     packet::TARGET,
+    description::TARGET,
 ];
 
 fn texts(texts: &[&str]) -> Vec<Vec<u8>> {

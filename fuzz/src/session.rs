@@ -1,7 +1,7 @@
 //! Three peers send anything, to the driver too. The bus sends only valid messages, and only to those who are
 //! connected; and once all have left, the kernel's tables are empty.
 //!
-//! An input is a list of steps: a byte that chooses the peer and the number of descriptors, then a message.
+//! An input is a list of steps: a byte that chooses the peer and whether a descriptor came or was lost, then a message.
 
 use busway_shared::frame::{FIXED_LEN, field};
 
@@ -21,7 +21,12 @@ fn check(input: &[u8]) -> bool {
     for (&choice, message) in input.split(|&byte| byte == SEPARATOR).filter_map(<[u8]>::split_first) {
         let peer = &mut peers[usize::from(choice & 0xf) % 3];
         let mut attached = if choice < 0x80 { [].into() } else { descriptors(1) };
-        if world.bus.handle_message(*peer, fitted(message).into(), &mut attached, &mut world.host).is_err() {
+        let (message, World { bus, host, .. }) = (fitted(message).into(), &mut world);
+        let outcome = match choice & 0x40 {
+            0 => bus.handle_message(*peer, message, &mut attached, host),
+            _ => bus.handle_stripped(*peer, message, host),
+        };
+        if outcome.is_err() {
             is_accepted = false;
             world.leave(*peer);
             [*peer] = world.join();
@@ -60,6 +65,7 @@ fn seeds() -> Vec<Vec<u8>> {
             (2, Draft::reply(":1.1", 7)),
         ],
         vec![(0x80, Draft::call(":1.1", 1).with(field::UNIX_FDS, Arg::U(1)))],
+        vec![(0x40, Draft::call(":1.1", 1).with(field::UNIX_FDS, Arg::U(1)))],
         vec![(0, Draft::driver(".Properties.Get").args([s(DRIVER), s("Features")]))],
         vec![(0, Draft::driver("StartServiceByName").args([s("a.b"), Arg::U(0)]))],
     ];

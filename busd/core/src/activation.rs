@@ -6,7 +6,6 @@
 mod inspect;
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use crate::marshal::{Value, Writer};
 use crate::message::{Asker, Message};
 use crate::route::Letter;
 use crate::shares::{Charge, Shares};
-use crate::{Backlog, Bus, Host, Launch, PeerId, Service, Token, driver};
+use crate::{Descriptor, Backlog, Bus, Host, Launch, PeerId, Service, Token, driver};
 
 pub(crate) const SYSTEMD: &str = "org.freedesktop.systemd1";
 
@@ -47,7 +46,7 @@ enum Waiter {
         from: Option<PeerId>,
         bytes: Bytes,
         summary: Box<Summary>,
-        descriptors: Option<Arc<[OwnedFd]>>,
+        descriptors: Option<Arc<[Descriptor]>>,
     },
 }
 
@@ -189,8 +188,8 @@ impl Bus {
         waiter: Waiter,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let sender = waiter.peer().and_then(|peer| self.peers.get(peer));
-        let charge = sender.map(|peer| Charge { uid: peer.credentials.uid, size: waiter.size() });
+        let sender = waiter.peer().and_then(|peer| Some((peer, self.peers.get(peer)?.credentials.uid)));
+        let charge = sender.map(|(peer, uid)| Charge { peer, uid, size: waiter.size() });
         self.check_waiting_room(name, charge)?;
         let mut start = match self.activation.starts.remove(name) {
             Some(start) => start,

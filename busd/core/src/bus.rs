@@ -4,7 +4,6 @@
 //! messages. Nothing of a message reaches anybody before all of it is validated.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use busway_shared::frame::field;
@@ -25,7 +24,7 @@ use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
 use crate::watch::Watchers;
-use crate::{Backlog, Cause, Credentials, Host, PeerId, Quotas, Settings, Token};
+use crate::{Descriptor, Backlog, Cause, Credentials, Host, PeerId, Quotas, Settings, Token};
 
 /// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
 const MAX_DESCRIPTORS: usize = 253;
@@ -117,7 +116,7 @@ impl Bus {
         &mut self,
         from: PeerId,
         message: Bytes,
-        descriptors: &mut VecDeque<OwnedFd>,
+        descriptors: &mut VecDeque<Descriptor>,
         host: &mut impl Host,
     ) -> Result<(), Violation> {
         let peer = self.peers.get_mut(from).ok_or(Violation::NotConnected)?;
@@ -132,7 +131,7 @@ impl Bus {
                 host.refused(from, None, &full.for_log());
                 return Err(Violation::UnreadAnswers);
             }
-            self.peers.note_room(from);
+            self.peers.note_room(from, from);
         }
 
         let destination = message.text(field::DESTINATION);
@@ -220,8 +219,8 @@ impl Bus {
 fn take_descriptors(
     peer: &Peer,
     declared: usize,
-    queue: &mut VecDeque<OwnedFd>,
-) -> Result<Option<Arc<[OwnedFd]>>, Violation> {
+    queue: &mut VecDeque<Descriptor>,
+) -> Result<Option<Arc<[Descriptor]>>, Violation> {
     match declared {
         0 => Ok(None),
         _ if !peer.accepts_descriptors => Err(Violation::DescriptorsNotNegotiated),

@@ -68,8 +68,7 @@ impl Bus {
         message: &Outgoing,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let cause = Cause::Asked(from);
-        let room = self.check_queue(to, cause, message.size(), host);
+        let room = self.check_queue(to, Cause::Asked(from), message.size(), host);
         let Some(peer) = self.peers.get_mut(to).filter(|peer| !peer.leaving) else { return Ok(()) };
         room.inspect_err(|full| match (from, full.for_log()) {
             (Some(from), why) => host.refused(from, Some(to), &why),
@@ -79,7 +78,7 @@ impl Bus {
         })?;
         peer.overdraft = 0;
         peer.check_descriptors(message.descriptors.is_some())?;
-        host.send_charged(to, message, cause);
+        host.send_charged(to, message, if peer.monitors { Cause::Due(from) } else { Cause::Asked(from) });
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use crate::error::Error;
 use crate::policy::Origin;
-use crate::{Cause, Inspect, Limits, PeerId, Service, Shortage, Usage};
+use crate::{Descriptor, Cause, Inspect, Limits, PeerId, Service, Shortage, Usage};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = busway_shared::lane::SLOTS;
@@ -26,7 +26,7 @@ pub struct Outgoing {
     /// The header and its padding, with the true SENDER and without unknown fields.
     pub header: Bytes,
     pub body: Bytes,
-    pub descriptors: Option<Arc<[OwnedFd]>>,
+    pub descriptors: Option<Arc<[Descriptor]>>,
 }
 
 impl Outgoing {

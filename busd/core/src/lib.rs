@@ -12,6 +12,7 @@ mod activation;
 mod admission;
 mod bus;
 mod delivery;
+mod descriptor;
 mod driver;
 mod error;
 mod feed;
@@ -37,6 +38,7 @@ mod shares;
 mod watch;
 
 pub use bus::Bus;
+pub use descriptor::Descriptor;
 pub use driver::introspect;
 pub use error::Violation;
 pub use feed::{FeedId, FeedOrder, Publication};

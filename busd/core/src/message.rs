@@ -4,7 +4,6 @@
 //! be passed on as it is.
 
 use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use busway_shared::frame::{FIXED_LEN, MAX_ARRAY, MAX_MESSAGE, field, flag, kind};
@@ -13,7 +12,7 @@ use bytes::Bytes;
 
 use crate::error::Error;
 use crate::marshal::{Reader, wire_len};
-use crate::{Outgoing, PeerId};
+use crate::{Descriptor, Outgoing, PeerId};
 
 /// Where an answer from the driver goes.
 #[derive(Clone, Copy)]
@@ -117,7 +116,7 @@ impl<'a> Message<'a> {
     }
 
     /// The message as its recipients get it.
-    pub fn stamp(&self, sender: &str, descriptors: Option<Arc<[OwnedFd]>>) -> Result<Outgoing, Error> {
+    pub fn stamp(&self, sender: &str, descriptors: Option<Arc<[Descriptor]>>) -> Result<Outgoing, Error> {
         let Summary { body_start, len, has_unknown_fields, .. } = self.summary;
         let header = if !has_unknown_fields && self.text(field::SENDER) == Some(sender) {
             self.bytes.slice(..body_start)

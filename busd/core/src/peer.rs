@@ -132,9 +132,11 @@ impl Peers {
         self.admissions.by_user.of(&uid)
     }
 
-    /// A peer's queue has been seen to have room.
-    pub fn note_room(&mut self, id: PeerId) {
-        if let Some(peer) = self.peers.get_mut(&id) {
+    /// A peer's queue has had room for a message that `payer` pays for. Another user's quota tells nothing of its own.
+    pub fn note_room(&mut self, id: PeerId, payer: PeerId) {
+        if self.peers.get(&id).is_some_and(|peer| peer.overdraft > 0 && peer.credentials.uid == self.uid(payer))
+            && let Some(peer) = self.peers.get_mut(&id)
+        {
             peer.overdraft = 0;
         }
     }

@@ -177,7 +177,7 @@ impl std::error::Error for Excess {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
     Quota(Excess),
-    /// The sender's user has more in another user's queue than is left of this `<limit>`.
+    /// The sender, or its user, has had its part of this `<limit>` on the queue.
     Queue(&'static str, usize),
 }
 
@@ -194,6 +194,8 @@ pub enum Cause {
     Sent(PeerId),
     /// The recipient asked for it, by a call or a match rule, and pays. It is from this peer, or from the driver.
     Asked(Option<PeerId>),
+    /// The same, but its sender cannot help it: it is a peer's reply, or a monitor's copy.
+    Due(Option<PeerId>),
 }
 
 impl Cause {
@@ -201,12 +203,16 @@ impl Cause {
     pub fn source(self) -> Option<PeerId> {
         match self {
             Self::Sent(from) => Some(from),
-            Self::Asked(from) => from,
+            Self::Asked(from) | Self::Due(from) => from,
         }
     }
 
     pub(crate) fn of_unicast(from: Option<PeerId>, requested: bool) -> Self {
-        from.filter(|_| !requested).map_or(Self::Asked(from), Self::Sent)
+        match from {
+            None => Self::Asked(None),
+            Some(_) if requested => Self::Due(from),
+            Some(from) => Self::Sent(from),
+        }
     }
 }
 

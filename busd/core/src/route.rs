@@ -3,7 +3,6 @@
 //! A call is recorded only once nothing can stop its delivery, and a reply that ends a call either reaches
 //! the caller or is replaced by an error. So a caller gets exactly one answer.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use busway_shared::feed::Topics;
@@ -14,7 +13,7 @@ use crate::error::Error;
 use crate::feed::FEEDS;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
-use crate::{Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Host, Outgoing, PeerId};
+use crate::{Descriptor, Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Host, Outgoing, PeerId};
 
 /// A message on its way.
 pub(crate) struct Letter<'a> {
@@ -23,7 +22,7 @@ pub(crate) struct Letter<'a> {
     /// Its true SENDER.
     pub sender: &'a str,
     pub message: &'a Message<'a>,
-    pub descriptors: Option<Arc<[OwnedFd]>>,
+    pub descriptors: Option<Arc<[Descriptor]>>,
 }
 
 impl Letter<'_> {
@@ -104,7 +103,7 @@ impl Bus {
         let size = Backlog { bytes: message.bytes.len(), descriptors: message.summary.unix_fds as usize };
         let call = self.check_delivery(letter, to, cause, size, host)?;
         let outgoing = letter.stamp()?;
-        self.peers.note_room(to);
+        self.peers.note_room(to, from.filter(|_| !requested).unwrap_or(to));
         if let Some(call) = call {
             let member =
                 message.summary.field(field::MEMBER).and_then(|span| message.bytes.get(span.range()));

@@ -8,7 +8,7 @@ use crate::framing::Framed;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
-use busway_core::Credentials;
+use busway_core::{Descriptor, Credentials};
 use busway_shared::lane::LaneId;
 use bytes::Bytes;
 use rustix::io::Errno;
@@ -43,7 +43,7 @@ pub enum Stall {
 }
 
 pub struct Connection {
-    pub socket: Rc<AsyncFd<OwnedFd>>,
+    pub socket: Rc<AsyncFd<Descriptor>>,
     pub credentials: Credentials,
     pub phase: Phase,
     pub lane: Option<LaneId>,
@@ -68,7 +68,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: Rc<AsyncFd<OwnedFd>>, door: &Rc<Door>, budget: Budget) -> io::Result<Self> {
+    pub fn new(socket: Rc<AsyncFd<Descriptor>>, door: &Rc<Door>, budget: Budget) -> io::Result<Self> {
         let vouched =
             sys::is_unix(socket.get_ref())?.then(|| sys::credentials(socket.get_ref())).transpose()?;
         let handshake =
@@ -153,7 +153,7 @@ impl Connection {
         Ok(())
     }
 
-    pub fn drop_messages(&mut self, loss: Loss, doomed: impl Fn(&[OwnedFd]) -> bool) {
+    pub fn drop_messages(&mut self, loss: Loss, doomed: impl Fn(&[Descriptor]) -> bool) {
         self.dropped.extend(self.outbox.extract(doomed).into_iter().map(|message| (message, loss)));
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Memory follows the bytes that arrived, never a length that a header claims.
 
+use busway_core::Descriptor;
 use crate::sys;
 use busway_shared::frame::Frame;
 use busway_shared::mailbox::Mailbox;
@@ -9,7 +10,7 @@ use busway_shared::validate::Fault;
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::io::Errno;
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 /// How much of one peer's input is dealt with before the others get their turn, and how much is read at once of
 /// a longer message.
@@ -42,7 +43,7 @@ pub enum Rest {
 #[derive(Debug, Default)]
 pub struct Inbox {
     pub bytes: BytesMut,
-    pub descriptors: VecDeque<OwnedFd>,
+    pub descriptors: VecDeque<Descriptor>,
     received: u64,
     /// The messages that begin before this many bytes have lost their descriptors.
     stripped: u64,

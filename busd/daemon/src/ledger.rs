@@ -23,6 +23,13 @@ const STRAIN_BYTES: usize = 4 << 20;
 /// A reader that has taken nothing for so long slows nobody.
 const STALLED: Duration = Duration::from_secs(1);
 
+/// About what a queued message takes beside its bytes. For a short one that is most of its memory.
+const OVERHEAD: usize = 320;
+
+fn cost(size: Backlog) -> Backlog {
+    Backlog { bytes: size.bytes + OVERHEAD, ..size }
+}
+
 type Uid = Option<u32>;
 
 /// The two ends of a message, with their users. The driver counts as the recipient's user.
@@ -57,7 +64,7 @@ impl Route {
     fn parties(self) -> (PeerId, Uid, Uid) {
         match self.cause {
             Cause::Sent(from) => (from, self.sender, self.recipient),
-            Cause::Asked(_) => (self.to, self.recipient, self.sender),
+            Cause::Asked(_) | Cause::Due(_) => (self.to, self.recipient, self.sender),
         }
     }
 
@@ -72,10 +79,11 @@ impl Route {
         own.into_iter().chain(across.into_iter().filter(move |_| payer != partner))
     }
 
-    /// Whether the sender may be slowed for this reader's sake. Otherwise anybody could slow a system service.
+    /// Whether the sender may be slowed for this reader's sake. Otherwise anybody could slow a system service, and one
+    /// slow caller or monitor would hold up a service's other clients.
     fn owes_patience(self) -> bool {
-        self.sender == self.recipient
-            || (self.sender != Some(0) && self.recipient.is_some_and(|uid| uid < FIRST_REGULAR_UID))
+        let is_senior = self.sender != Some(0) && self.recipient.is_some_and(|uid| uid < FIRST_REGULAR_UID);
+        !matches!(self.cause, Cause::Due(_)) && (self.sender == self.recipient || is_senior)
     }
 }
 
@@ -136,19 +144,26 @@ impl Ledger {
 
     /// Checks that a message of `size` may join a queue that holds `backlog`.
     pub fn check(&self, route: Route, size: Backlog, backlog: Backlog) -> Result<(), Shortage> {
+        // The message that the reader is taking does not count against the next, or a long one would shut its sender out.
+        let front = self.queues.get(&route.to).and_then(|queue| queue.charges.front());
+        let front = front.filter(|it| it.route.flow() == route.flow() && it.route.parties() == route.parties());
         let check = |amount: fn(Backlog) -> usize, resource, little, limit| {
             let ((_, payer, partner), held) = (route.parties(), |holder| amount(self.held(holder)));
-            let room = self.quotas.room(payer, resource, held(Holder::User(payer)) + amount(size))?;
-            let (flow, queue) = (held(route.flow()), held(Holder::Queue(payer, route.to)));
+            let room = self.quotas.room(payer, resource, held(Holder::User(payer)) + amount(cost(size)))?;
+            let bytes = |size: Backlog| amount(Backlog { descriptors: 0, ..size });
+            let leaving = front.map_or(0, |it| bytes(it.amount));
+            let [flow, queue] = [route.flow(), Holder::Queue(payer, route.to)].map(|it| held(it).saturating_sub(leaving));
+            let most = amount(self.max_outgoing);
             if flow < little {
-                room.check(queue, "the destination's")?;
+                room.check(queue + bytes(size), "the destination's")?;
+            } else if queue > flow && amount(backlog) > most - most / 8 {
+                return Err(Shortage::Queue(limit, most));
             } else {
                 room.unreserved().check(flow.saturating_mul(FLOW_WEIGHT), "this sender's")?;
                 room.unreserved().check(queue, "the destination's")?;
             }
             if payer != partner {
                 room.check(held(Holder::Partner(payer, partner)), "the other user's")?;
-                let most = amount(self.max_outgoing);
                 let inflow = held(Holder::Inflow(route.sender, route.to));
                 if route.sender != Some(0) && inflow > most.saturating_sub(amount(backlog)) {
                     return Err(Shortage::Queue(limit, most));
@@ -166,7 +181,8 @@ impl Ledger {
     }
 
     /// Charges for the message that has just joined `outbox`.
-    pub fn charge(&mut self, route: Route, amount: Backlog, outbox: &Outbox) {
+    pub fn charge(&mut self, route: Route, size: Backlog, outbox: &Outbox) {
+        let amount = cost(size);
         route.holders().for_each(|holder| self.held.change(holder, amount, usize::saturating_add));
         let end = outbox.written() + outbox.backlog().bytes as u64;
         let charges = &mut self.queues.entry(route.to).or_default().charges;

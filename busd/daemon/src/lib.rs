@@ -5,6 +5,7 @@ mod activation;
 mod aside;
 mod auth;
 mod cgroup;
+mod closing;
 mod connection;
 mod debt;
 mod descriptors;

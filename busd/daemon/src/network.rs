@@ -96,8 +96,11 @@ fn places(listener: &Listener) -> Vec<SocketAddr> {
 
 pub fn serve(user: Option<&Ids>) -> Result<()> {
     let _ = rustix::thread::set_name(c"busd-network");
+    let mut _log = None;
     busway_shaper::be_helper(|kept| {
         privileges::drop_all_but(kept, user)?;
+        // Waiting for the log, it would leave the interfaces throttled.
+        _log = Some(crate::log::detach());
         // The daemon runs as the same user, and must not reach the programs by tracing this process.
         Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
     })

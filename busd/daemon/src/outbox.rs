@@ -2,12 +2,11 @@
 //!
 //! Descriptors travel with the first byte of their piece, so a write never reaches past a piece that has some.
 
-use busway_core::{Backlog, Outgoing};
+use busway_core::{Descriptor, Backlog, Outgoing};
 use busway_shared::wire;
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 /// The most pieces in one write.
@@ -16,7 +15,7 @@ pub const GATHER: usize = 128;
 #[derive(Debug)]
 struct Piece {
     bytes: Bytes,
-    descriptors: Option<Arc<[OwnedFd]>>,
+    descriptors: Option<Arc<[Descriptor]>>,
     /// Nothing of this piece's message has been written.
     begins: bool,
 }
@@ -68,7 +67,7 @@ impl Outbox {
     }
 
     /// The descriptors that go with the next byte.
-    pub fn descriptors(&self) -> &[OwnedFd] {
+    pub fn descriptors(&self) -> &[Descriptor] {
         self.pieces.front().and_then(|piece| piece.descriptors.as_deref()).unwrap_or_default()
     }
 
@@ -86,7 +85,7 @@ impl Outbox {
     }
 
     /// Takes out the messages whose descriptors are still here and `doomed`. They count as having left.
-    pub fn extract(&mut self, doomed: impl Fn(&[OwnedFd]) -> bool) -> Vec<Bytes> {
+    pub fn extract(&mut self, doomed: impl Fn(&[Descriptor]) -> bool) -> Vec<Bytes> {
         let (mut messages, mut is_doomed) = (Vec::<Vec<u8>>::new(), false);
         self.pieces.retain(|piece| {
             if piece.begins {
@@ -98,6 +97,7 @@ impl Outbox {
                 message.extend_from_slice(&piece.bytes);
             }
             self.backlog.descriptors -= piece.descriptors.as_deref().map_or(0, <[_]>::len);
+            self.messages -= usize::from(piece.begins);
             self.backlog.bytes -= piece.bytes.len();
             self.written += piece.bytes.len() as u64;
             false
@@ -110,7 +110,7 @@ impl Outbox {
     pub fn write<E>(
         &mut self,
         limit: usize,
-        write: impl FnOnce(&[IoSlice<'_>], &[OwnedFd]) -> Result<usize, E>,
+        write: impl FnOnce(&[IoSlice<'_>], &[Descriptor]) -> Result<usize, E>,
     ) -> Result<bool, E> {
         let mut slices = [IoSlice::new(&[]); GATHER];
         let (mut used, mut offered) = (0, 0);
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     fn message(header: &'static str, body: &'static str, descriptors: usize) -> Outgoing {
-        let open = |_| OwnedFd::from(std::fs::File::open("/dev/null").unwrap());
+        let open = |_| std::os::fd::OwnedFd::from(std::fs::File::open("/dev/null").unwrap()).into();
         let descriptors = (descriptors > 0).then(|| (0..descriptors).map(open).collect());
         Outgoing { header: header.into(), body: body.into(), descriptors }
     }
@@ -206,6 +206,7 @@ mod tests {
         write(&mut outbox, 1);
         assert_eq!(outbox.extract(|descriptors| descriptors.len() == 2), ["cde"]);
         assert_eq!(outbox.backlog(), Backlog { bytes: 6, descriptors: 1 });
+        assert_eq!(outbox.messages(), 2);
         assert_eq!(write(&mut outbox, 9), (b"abfg".to_vec(), 0));
     }
 }

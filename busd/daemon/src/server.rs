@@ -28,7 +28,7 @@ use crate::settings::Settings;
 use crate::sys;
 use crate::unclaimed::Unclaimed;
 use crate::watch::Watcher;
-use busway_core::{Backlog, Bus, PeerId, Token};
+use busway_core::{Descriptor, Backlog, Bus, PeerId, Token};
 use busway_shared::wire;
 use peers::Peers;
 use std::fmt::Display;
@@ -115,7 +115,7 @@ impl Server {
         self.peers.connections.get(&peer)
     }
 
-    pub fn accept(&mut self, socket: Rc<AsyncFd<OwnedFd>>) -> io::Result<PeerId> {
+    pub fn accept(&mut self, socket: Rc<AsyncFd<Descriptor>>) -> io::Result<PeerId> {
         let door = self.door.facing(socket.get_ref());
         let connection = Connection::new(socket, &door, self.peers.budget)?;
         let peer = PeerId(self.next_peer);

@@ -4,7 +4,9 @@
 
 pub mod process;
 
-use busway_core::Credentials;
+use crate::closing;
+use busway_core::{Credentials, Descriptor};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{
@@ -43,15 +45,23 @@ pub fn receive(
     bytes: &mut [u8],
     descriptors: &mut impl Extend<OwnedFd>,
 ) -> rustix::io::Result<usize> {
-    let (count, is_whole) = receive_some(socket, bytes, descriptors)?;
+    let (count, is_whole) = receive_each(socket, bytes, |one| descriptors.extend([one]))?;
     if is_whole { Ok(count) } else { Err(Errno::MFILE) }
 }
 
-/// Like [`receive`], but says whether all descriptors came.
+/// Like [`receive`], but for a client's socket, and says whether all descriptors came.
 pub fn receive_some(
     socket: impl AsFd,
     bytes: &mut [u8],
-    descriptors: &mut impl Extend<OwnedFd>,
+    descriptors: &mut impl Extend<Descriptor>,
+) -> rustix::io::Result<(usize, bool)> {
+    receive_each(socket, bytes, |one| descriptors.extend([closing::received(one)]))
+}
+
+fn receive_each(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    mut take: impl FnMut(OwnedFd),
 ) -> rustix::io::Result<(usize, bool)> {
     let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -59,7 +69,7 @@ pub fn receive_some(
         rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
-            descriptors.extend(rights);
+            rights.for_each(&mut take);
         }
     }
     Ok((received.bytes, !received.flags.contains(ReturnFlags::CTRUNC)))
@@ -90,6 +100,14 @@ pub fn signal_urgent_data(socket: impl AsFd) {
     unsafe {
         libc::fcntl(socket.as_fd().as_raw_fd(), libc::F_SETOWN, rustix::process::getpid().as_raw_pid())
     };
+}
+
+/// A signal that ends a thread's wait, and does nothing else.
+pub fn harmless_signal() -> nix::Result<Signal> {
+    extern "C" fn nothing(_: libc::c_int) {}
+    let action = SigAction::new(SigHandler::Handler(nothing), SaFlags::SA_RESTART, SigSet::empty());
+    // SAFETY: the handler does nothing, and the earlier one is not used.
+    unsafe { sigaction(Signal::SIGALRM, &action) }.map(|_| Signal::SIGALRM)
 }
 
 /// Whether an urgent byte has arrived, and no read has gone past it.
@@ -150,7 +168,7 @@ fn option(socket: BorrowedFd<'_>, name: libc::c_int) -> io::Result<Vec<u8>> {
 }
 
 /// Lets the event loop wait for a descriptor.
-pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn watch<T: AsFd + AsRawFd + 'static>(descriptor: T, interest: Interest) -> io::Result<AsyncFd<T>> {
     // SAFETY: the descriptor is owned, and nobody replaces it inside the `AsyncFd`.
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
 }

@@ -1,6 +1,7 @@
 //! The kinds of denial of service that other buses have had. In each, well-behaved clients go on being answered.
 
 mod descriptors;
+mod lingering;
 mod strangers;
 mod undying;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use busway_tests::*;
 use rustix::net::{Shutdown, shutdown};
+use rustix::thread::CapabilitySet;
 
 use crate::activation::{NAME, NOTING, with_services};
 use crate::monitors::monitor;
@@ -29,7 +31,7 @@ pub fn register(suite: &mut Suite) {
                 a_driver_broadcast_to_a_full_queue_is_only_news_for_a_monitor,
             ]
         );
-        for register in [descriptors::register, strangers::register, undying::register] {
+        for register in [descriptors::register, lingering::register, strangers::register, undying::register] {
             register(suite);
         }
     });
@@ -63,8 +65,13 @@ pub fn start_after(setup: Setup, script: &str) -> Bus {
     Bus::spawn(setup, &mut shell)
 }
 
+/// With CAP_SYS_RESOURCE the bus would raise the limit again.
+pub fn start_with_descriptors(setup: Setup, limit: usize) -> Bus {
+    without(CapabilitySet::SYS_RESOURCE, || start_after(setup, &format!(r#"ulimit -n {limit} && exec "$@""#)))
+}
+
 pub fn start_with_1024_descriptors(setup: Setup) -> Bus {
-    start_after(setup, r#"ulimit -n 1024 && exec "$@""#)
+    start_with_descriptors(setup, 1024)
 }
 
 #[track_caller]

@@ -1,7 +1,6 @@
 //! busd can hold only so many descriptors. A reader that stops must not use up everyone's.
 
 use busway_tests::*;
-use rustix::thread::CapabilitySet;
 
 use crate::denial::start_with_1024_descriptors;
 use crate::descriptors::{contents, file_with};
@@ -11,7 +10,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn readers_that_stop_hurt_neither_their_sender_nor_a_bystander(target: Target) {
-    let bus = without(CapabilitySet::SYS_RESOURCE, || start_with_1024_descriptors(Setup::new(target)));
+    let bus = start_with_1024_descriptors(Setup::new(target));
     let [mut sender, mut bystander] = bus.clients();
     let mut stopped = bus.clients::<4>();
     let laden = |message: Message| (0..8).fold(message, |message, _| message.fd(file_with("enclosed")));

@@ -12,6 +12,7 @@ use busway_tests::*;
 use rustix::process::{Pid, Signal, kill_process};
 
 pub use self::clients::{ROLE, play};
+pub use self::maps::keys_in_tables;
 use crate::cells::maps_of;
 use crate::denial::{Bystanders, assert_another_process_is_answered, await_log};
 use crate::monitors::monitor;

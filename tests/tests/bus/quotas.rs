@@ -157,14 +157,14 @@ fn a_limit_is_logged_once_with_its_remedy_and_hides_no_other(target: Target) {
     assert_eq!(charges(&bus, &client.name())[2].number(), 1001);
 }
 
-fn a_disconnection_is_logged_with_its_limit_and_remedy(bus: &Bus) {
-    bus.reconfigure(&limit("max_message_size", 4096));
+fn a_disconnection_is_logged_with_its_limit_and_remedy(target: Target) {
+    let bus = Setup::new(target).limit("max_message_size", 4096).start();
     let mut sender = bus.client();
     sender.send(Message::signal("Long").arg(Value::pattern(5000)));
     sender.until_closed();
     let told =
         [&format!("disconnecting {}, ", sender.name()), "max_message_size is 4096", "raise that <limit>"];
     eventually("the log tells who, which limit and how to raise it", || {
-        bus.log().lines().any(|line| told.iter().all(|it| line.contains(it))) || bus.has_rationed_its_log()
+        bus.log().lines().any(|line| told.iter().all(|it| line.contains(it)))
     });
 }

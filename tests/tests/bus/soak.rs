@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use busway_tests::*;
 
 use crate::differential::Session;
+use crate::outages::keys_in_tables;
 
 pub fn register(suite: &mut Suite) {
     suite.full_only(|suite| {
@@ -65,9 +66,10 @@ fn memory_kb(bus: &Bus) -> u64 {
     children_of(bus.pid()).into_iter().chain([bus.pid()]).map(|pid| resident(pid).unwrap()).sum()
 }
 
-/// Each map's name and entries.
+/// Each map's name and entries as the bus counts them, and then the keys that the kernel has.
 fn map_entries(bus: &Bus) -> Vec<String> {
     let loaded = bus.ask(Message::driver("GetPrograms").interface("org.busway.Inspect1")).value();
     let maps = loaded.items()[1].items().iter().map(Value::items);
-    maps.map(|map| format!("{} {:?}", map[0].text(), map[3])).collect()
+    let keys = bus.target().is_accelerated().then(|| format!("{:?}", keys_in_tables(bus)));
+    maps.map(|map| format!("{} {:?}", map[0].text(), map[3])).chain(keys).collect()
 }

@@ -97,7 +97,7 @@ impl Bus {
         let header =
             Header { descriptors: descriptor.is_some().into(), ..answer(to.serial, error, destination) };
         let mut message = self.compose(&header, to.addressed.then_some(NAME), signature, body);
-        message.descriptors = descriptor.map(|descriptor| Arc::from([descriptor]));
+        message.descriptors = descriptor.map(|descriptor| Arc::from([descriptor.into()]));
         self.deliver(to.peer, &header, &message, to.waits, host);
     }
 

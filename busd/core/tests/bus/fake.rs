@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use busway_core::{
+use busway_core::{Descriptor, 
     Backlog, Bus, Change, Credentials, Denial, Host, Launch, Limits, Outgoing, PeerId, Service, Settings,
     Status, Token, Violation,
 };
@@ -192,9 +192,9 @@ pub fn user(uid: u32) -> Credentials {
     Credentials { uid: Some(uid), pid: None, groups: None, security_label: None }
 }
 
-pub fn descriptors(count: usize) -> VecDeque<OwnedFd> {
+pub fn descriptors(count: usize) -> VecDeque<Descriptor> {
     let pipe = std::io::pipe().unwrap().0;
-    (0..count).map(|_| pipe.try_clone().unwrap().into()).collect()
+    (0..count).map(|_| OwnedFd::from(pipe.try_clone().unwrap()).into()).collect()
 }
 
 /// A bus and its host.
@@ -260,7 +260,7 @@ impl World {
         &mut self,
         from: PeerId,
         message: &Draft,
-        descriptors: &mut VecDeque<OwnedFd>,
+        descriptors: &mut VecDeque<Descriptor>,
     ) -> Result<(), Violation> {
         self.bus.handle_message(from, message.encode(), descriptors, &mut self.host)
     }

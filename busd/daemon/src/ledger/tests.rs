@@ -127,3 +127,33 @@ fn only_a_reader_that_still_reads_slows_a_sender_and_never_root_for_another_user
         assert_eq!(rig.ledger.strain(route, moved + STALLED), None);
     }
 }
+
+#[test]
+fn replies_and_a_monitors_copies_slow_nobody() {
+    let (mut rig, route) = (Rig::new(usize::MAX), route(|from| Cause::Due(Some(from)), 1, 2));
+    rig.flood(route);
+    (0..2).for_each(|_| rig.read(2, 1));
+    assert_eq!(rig.ledger.strain(route, rig.ledger.queues[&peer(2)].moved.unwrap()), None);
+}
+
+#[test]
+fn flooders_together_leave_an_eighth_of_a_queue_to_a_modest_sender() {
+    // As by default, it is between one sender's share and two.
+    let most = QUOTA / 4;
+    let mut rig = Rig::new(most);
+    (1..6).for_each(|sender| _ = rig.flood(route(Cause::Sent, sender, 900)));
+    assert!((most / 8 * 7..most / 16 * 15).contains(&rig.outboxes[&peer(900)].backlog().bytes));
+    assert!(rig.send(route(Cause::Sent, 7, 900)));
+}
+
+#[test]
+fn one_message_takes_at_most_half_of_a_quota_and_does_not_shut_its_sender_out() {
+    let (mut rig, route) = (Rig::new(usize::MAX), route(Cause::Sent, 1, 2));
+    let long = |bytes| Backlog { bytes, descriptors: 0 };
+    assert!(rig.ledger.check(route, long(QUOTA / 2 + 1), Backlog::default()).is_err());
+    rig.ledger.check(route, long(QUOTA / 3), Backlog::default()).unwrap();
+    let outbox = rig.outboxes.entry(route.to).or_default();
+    outbox.push(&Outgoing { header: vec![0; QUOTA / 3].into(), body: "".into(), descriptors: None }, false);
+    rig.ledger.charge(route, long(QUOTA / 3), outbox);
+    assert!(rig.flood(route) > QUOTA / 16);
+}

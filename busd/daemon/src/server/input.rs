@@ -7,11 +7,11 @@ use crate::framing::{Framed, Framing};
 use crate::inbox::{InputError, Rest};
 use crate::lane::Settled;
 use crate::sys;
-use busway_core::{Backlog, Host, Outgoing, PeerId, Violation};
+use busway_core::{Descriptor, Backlog, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::mem;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -271,7 +271,7 @@ impl Server {
         &mut self,
         peer: PeerId,
         message: Bytes,
-        descriptors: &mut VecDeque<OwnedFd>,
+        descriptors: &mut VecDeque<Descriptor>,
     ) -> Result<(), Offence> {
         let most = self.settings.max_message_descriptors;
         let mut beyond = descriptors.split_off(most.min(descriptors.len()));

@@ -47,7 +47,7 @@ impl Peers {
     pub fn complain(&mut self, action: &str, from: PeerId, to: Option<PeerId>, why: &dyn Display) {
         let Some(connection) = self.connections.get(&from) else { return };
         let why = why.to_string();
-        let Some(repeats) = self.warnings.allows_again(connection.credentials.uid, (from, &why)) else {
+        let Some(repeats) = self.warnings.allows_again(connection.credentials.uid, (from, to, &why)) else {
             return;
         };
         let to = to.and_then(|to| self.connections.get(&to)).map(|to| format!(" to {}", who(to)));

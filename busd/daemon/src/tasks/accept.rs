@@ -2,8 +2,9 @@
 
 use super::lobby::{Guest, Lobby, Move, Origin, Party};
 use super::{Daemon, SHORTAGE_PAUSE, peer};
+use busway_core::Descriptor;
 use crate::connection::{Connection, hang_up};
-use crate::sys;
+use crate::{closing, sys};
 use rustix::net::SocketFlags;
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -17,6 +18,8 @@ use tokio::task::spawn_local;
 
 /// How often a crowded lobby looks for a seat that has been kept too long.
 const ROUND: Duration = Duration::from_millis(250);
+
+const STORM_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Reception {
@@ -52,7 +55,7 @@ fn party_of(connection: &Connection) -> Party {
 }
 
 /// Serves a new connection, now or when its turn comes.
-pub fn admit(daemon: &Rc<Daemon>, socket: AsyncFd<OwnedFd>, inline: bool) {
+pub fn admit(daemon: &Rc<Daemon>, socket: AsyncFd<Descriptor>, inline: bool) {
     let accepted = daemon.with(|server| {
         let peer = server.accept(Rc::new(socket));
         let peer = peer.inspect_err(|error| tracing::warn!("cannot tell who connected: {error}")).ok()?;
@@ -107,12 +110,16 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
     let turns_away = inline && daemon.with(|server| server.lanes().is_none());
     // Clients that come and go could make it fail anew ten times a second.
     let mut told: Option<Instant> = None;
+    let wrap = if sys::is_unix(&listener).unwrap_or(true) { closing::connected } else { Descriptor::from };
     loop {
+        while daemon.with(|server| daemon.reception.lobby.borrow().is_swamped(server.budget().incomplete(), Instant::now())) {
+            tokio::time::sleep(STORM_PAUSE).await;
+        }
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let accepted = listener
             .async_io(Interest::READABLE, |socket| Ok(rustix::net::accept_with(socket, flags)?))
             .await;
-        let socket = accepted.and_then(|socket| sys::watch(socket, peer::INPUT));
+        let socket = accepted.and_then(|socket| sys::watch(wrap(socket), peer::INPUT));
         match socket {
             Ok(_) if turns_away => {}
             Ok(socket) => {

@@ -4,7 +4,7 @@ use super::{Daemon, SHORTAGE_PAUSE};
 use crate::connection::hang_up;
 use crate::helper::Helper;
 use crate::sys;
-use busway_core::PeerId;
+use busway_core::{Descriptor, PeerId};
 use busway_loader::Pair;
 use busway_shared::wire;
 use std::cell::Cell;
@@ -112,7 +112,7 @@ impl Drop for FarEnd {
 }
 
 /// The bus's side of [`wire`]'s hand-over. `None` means that the connection is to be closed.
-pub async fn hand_over(daemon: &Rc<Daemon>, peer: PeerId, socket: &Rc<AsyncFd<OwnedFd>>) -> Option<FarEnd> {
+pub async fn hand_over(daemon: &Rc<Daemon>, peer: PeerId, socket: &Rc<AsyncFd<Descriptor>>) -> Option<FarEnd> {
     if read_exactly(socket).await? != wire::GREETING || !daemon.with(|server| server.would_grant_lane(peer)) {
         return None;
     }
@@ -136,12 +136,12 @@ pub async fn hand_over(daemon: &Rc<Daemon>, peer: PeerId, socket: &Rc<AsyncFd<Ow
 }
 
 /// Reads no further, since what follows belongs to the handshake.
-async fn read_exactly<const N: usize>(socket: &AsyncFd<OwnedFd>) -> Option<[u8; N]> {
+async fn read_exactly<const N: usize>(socket: &AsyncFd<Descriptor>) -> Option<[u8; N]> {
     let (mut bytes, mut filled) = ([0; N], 0);
     while filled < N {
-        let read =
-            socket.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut bytes[filled..])?));
-        filled += read.await.ok().filter(|&count| count > 0)?;
+        // A plain read would close any descriptors itself, which may wait.
+        let read = |socket: &_| Ok(sys::receive_some(socket, &mut bytes[filled..], &mut Vec::new())?.0);
+        filled += socket.async_io(Interest::READABLE, read).await.ok().filter(|&count| count > 0)?;
     }
     Some(bytes)
 }

@@ -4,6 +4,7 @@
 //! backlog, where nobody could pass them. A seat goes to the user, and then the process, that has the fewest. One
 //! that has more than its share gives a seat up, so connections that never authenticate delay only their own kind.
 
+use crate::lane::FIRST_REGULAR_UID;
 use busway_core::PeerId;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -11,6 +12,9 @@ use std::time::{Duration, Instant};
 
 /// How long a seat is safe. A handshake takes far less.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// After so long, any party without a seat may take it. Otherwise many parties with one each could keep them all.
+const OVERDUE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
@@ -24,6 +28,13 @@ pub enum Origin {
 pub struct Party {
     pub uid: Option<u32>,
     pub origin: Origin,
+}
+
+impl Party {
+    /// Among equals, system accounts go first: a regular user can have thousands of subordinate uids.
+    fn is_regular(self) -> bool {
+        self.uid.is_none_or(|uid| uid >= FIRST_REGULAR_UID)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,10 +117,18 @@ impl Lobby {
         self.waiting.len > 0
     }
 
+    /// Whether the line is full of separate processes, and the seats are turning over. The next in such a storm is
+    /// better left in the listener's backlog than turned away.
+    pub fn is_swamped(&self, line: usize, now: Instant) -> bool {
+        self.waiting.len >= line.max(1)
+            && self.waiting.parties.len() == self.waiting.len
+            && self.seated.eldest().all(|(_, since)| now - since < GRACE)
+    }
+
     /// `line` is how many may wait.
     pub fn next_move(&mut self, seats: usize, line: usize, now: Instant) -> Option<Move> {
         let (next, _) =
-            self.waiting.eldest().min_by_key(|(one, _)| (self.seated.weight(one.party), one.peer))?;
+            self.waiting.eldest().min_by_key(|(one, _)| (self.seated.weight(one.party), one.party.is_regular(), one.peer))?;
         if self.seated.len < seats {
             self.waiting.remove(next);
             self.seated.insert(next, now);
@@ -123,19 +142,21 @@ impl Lobby {
             return None;
         }
         let newest = self.waiting.parties.values().filter_map(|guests| Some(guests.values().next_back()?.0));
-        let excess = newest.max_by_key(|one| (self.waiting.weight(one.party), one.peer))?;
+        let excess = newest.max_by_key(|one| (self.waiting.weight(one.party), one.party.is_regular(), one.peer))?;
         self.waiting.remove(excess);
         Some(Move::TurnAway(excess))
     }
 
-    /// Who must make room for this party: somebody who would still have no fewer seats afterwards.
+    /// Who must make room for this party: somebody who would still have no fewer seats afterwards, or who is overdue.
     fn rival_of(&self, party: Party, now: Instant) -> Option<Guest> {
         let own = self.seated.weight(party);
         let has_more = |other: Party| match self.seated.weight(other) {
             (_, of_party) if other.uid == party.uid => of_party > own.1 + 1,
             (of_user, _) => of_user > own.0 + 1,
         };
-        let rivals = self.seated.eldest().filter(|&(one, since)| now - since >= GRACE && has_more(one.party));
+        let rivals = self.seated.eldest().filter(|&(one, since)| {
+            (now - since >= GRACE && has_more(one.party)) || (now - since >= OVERDUE && own.1 == 0)
+        });
         rivals.map(|(one, _)| one).max_by_key(|one| self.seated.weight(one.party))
     }
 }
@@ -176,6 +197,16 @@ mod tests {
         assert_eq!(moves(&mut lobby, &[other], start), [Move::TurnAway(hog[3])]);
         let later = moves(&mut lobby, &[], start + GRACE);
         assert!(matches!(later[..], [Move::Unseat(_), Move::Seat(seated)] if seated == other), "{later:?}");
+    }
+
+    #[test]
+    fn many_users_with_one_connection_each_lock_no_system_account_out() {
+        let (mut lobby, start) = (Lobby::default(), Instant::now());
+        let (hogs, root) = ([1, 2, 3, 4].map(|one| guest(one.into(), 100_000 + one, one)), guest(5, 0, 5));
+        moves(&mut lobby, &hogs, start);
+        assert!(lobby.is_swamped(2, start) && !lobby.is_swamped(2, start + GRACE));
+        assert_eq!(moves(&mut lobby, &[root], start + GRACE), [Move::TurnAway(hogs[3])]);
+        assert_eq!(moves(&mut lobby, &[], start + OVERDUE)[1], Move::Seat(root));
     }
 
     #[test]

@@ -5,9 +5,8 @@ use super::{Daemon, SHORTAGE_PAUSE};
 use crate::connection::Stall;
 use crate::lane::HOLD_DEADLINE;
 use crate::server::Server;
-use crate::sys;
-use busway_core::PeerId;
-use std::os::fd::OwnedFd;
+use crate::{closing, sys};
+use busway_core::{Descriptor, PeerId};
 use std::rc::Rc;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -60,7 +59,8 @@ fn attempt(server: &mut Server, peer: PeerId) -> Option<Stall> {
 
 /// A socket that is always watched for room would wake the daemon whenever its client reads. So this watches a
 /// duplicate, and only for the time being.
-fn watch(daemon: &Rc<Daemon>, peer: PeerId) -> Option<AsyncFd<OwnedFd>> {
+fn watch(daemon: &Rc<Daemon>, peer: PeerId) -> Option<AsyncFd<Descriptor>> {
     let duplicate = daemon.with(|server| server.connection(peer)?.socket.get_ref().try_clone().ok())?;
-    sys::watch(duplicate, Interest::WRITABLE).ok()
+    // It may outlast the connection, and so be the one that closes the socket.
+    sys::watch(closing::received(duplicate), Interest::WRITABLE).ok()
 }

@@ -8,8 +8,7 @@ use super::lobby::Guest;
 use crate::connection::hang_up;
 use crate::lane::{HOLD_DEADLINE, Settled};
 use crate::server::{Input, Server};
-use busway_core::PeerId;
-use std::os::fd::OwnedFd;
+use busway_core::{Descriptor, PeerId};
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::unix::AsyncFd;
@@ -86,7 +85,7 @@ pub async fn retire(daemon: Rc<Daemon>, peer: PeerId) {
 async fn read(
     daemon: &Rc<Daemon>,
     peer: PeerId,
-    socket: &AsyncFd<OwnedFd>,
+    socket: &AsyncFd<Descriptor>,
     bell: Option<&Notify>,
     enough: impl Fn(&Server) -> bool,
 ) -> Option<()> {

@@ -4,6 +4,7 @@ use super::{Daemon, accept};
 use crate::sys;
 use busway_shaper::Handle;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,6 +26,6 @@ pub async fn start(daemon: &Rc<Daemon>, handle: Handle) {
 fn connect(daemon: &Rc<Daemon>) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    accept::admit(daemon, sys::watch(ours.into(), Interest::READABLE)?, false);
+    accept::admit(daemon, sys::watch(OwnedFd::from(ours).into(), Interest::READABLE)?, false);
     Ok(theirs)
 }

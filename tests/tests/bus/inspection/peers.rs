@@ -144,13 +144,7 @@ fn a_peer_off_the_lane_has_its_true_reason(target: Target) {
 }
 
 fn a_peer_past_the_budget_of_lanes_says_so(target: Target) {
-    let setup = Setup::new(target);
-    let (busd, mut command) = (setup.command(), Command::new("sh"));
-    command
-        .args(["-c", r#"ulimit -n 1000 && exec "$@""#, "sh"])
-        .arg(busd.get_program())
-        .args(busd.get_args());
-    let bus = Bus::spawn(setup, &mut command);
+    let bus = crate::denial::start_with_descriptors(Setup::new(target), 1000);
     let inline: Vec<_> = (0..300).map(|_| bus.client()).collect();
     assert_eq!(lane_reason(&bus, &ask_for_a_lane_in_vain(&bus).name()), "budget");
     assert_eq!(lane_reason(&bus, &inline[299].name()), "");

@@ -23,6 +23,24 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
+fn map_named(bus: &Bus, name: &str) -> MapData {
+    maps_of(bus).into_iter().find(|map| map.info().unwrap().name_as_str() == Some(name)).unwrap()
+}
+
+/// How many keys each of the router's tables has, by the kernel's own word.
+pub fn keys_in_tables(bus: &Bus) -> [usize; 4] {
+    fn count<const KEY: usize, const VALUE: usize>(bus: &Bus, name: &str) -> usize {
+        let map = HashMap::<_, [u8; KEY], [u8; VALUE]>::try_from(Map::HashMap(map_named(bus, name)));
+        map.unwrap().keys().count()
+    }
+    [
+        count::<8, { size_of::<Name>() }>(bus, "NAMES"),
+        count::<{ size_of::<RuleKey>() }, { size_of::<Rule>() }>(bus, "RULES"),
+        count::<8, { size_of::<Atom>() }>(bus, "ATOMS"),
+        count::<{ size_of::<Decision>() }, 8>(bus, "DECISIONS"),
+    ]
+}
+
 /// A map that is full until this is dropped.
 struct Filled<const KEY: usize, const VALUE: usize> {
     map: HashMap<MapData, [u8; KEY], [u8; VALUE]>,
@@ -31,8 +49,7 @@ struct Filled<const KEY: usize, const VALUE: usize> {
 
 impl<const KEY: usize, const VALUE: usize> Filled<KEY, VALUE> {
     fn new(bus: &Bus, name: &str) -> Self {
-        let map =
-            maps_of(bus).into_iter().find(|map| map.info().unwrap().name_as_str() == Some(name)).unwrap();
+        let map = map_named(bus, name);
         let capacity = map.info().unwrap().max_entries();
         let mut map = HashMap::try_from(Map::HashMap(map)).unwrap();
         let count = (0..).find(|&number| map.insert(Self::key(number), [0; VALUE], 0).is_err()).unwrap();

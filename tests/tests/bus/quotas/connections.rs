@@ -8,7 +8,7 @@ use busway_tests::*;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::{assert_refused, busdctl, own_uid, share, start};
-use crate::denial::{Bystanders, assert_rests, await_log, start_after};
+use crate::denial::{Bystanders, assert_rests, await_log, start_with_descriptors};
 use crate::descriptors::file_with;
 use crate::stats::connection_count;
 
@@ -104,7 +104,7 @@ fn a_cgroup_at_its_limit_leaves_room_for_another(target: Target) {
 fn by_default_no_user_can_take_all_the_buss_descriptors(target: Target) {
     let user = User::named("daemon");
     let setup = Setup::new(target).with(&crate::policy::default_policy(r#"<allow user="*"/>"#));
-    let bus = start_after(setup, r#"ulimit -n 128 && exec "$@""#);
+    let bus = start_with_descriptors(setup, 128);
     let _hoard = user.act(|| bus.clients::<32>());
     assert_refused(&bus, &user.act(|| hello(&bus)), user.uid, "connections");
     Bystanders::new(&bus).assert_served();

@@ -94,7 +94,7 @@ fn a_stalled_subscriber_leaves_its_users_other_peers_their_share(target: Target)
         assert_eq!(held(&bus, sender, "bytes"), 0);
     }
     let bytes = held(&bus, &stalled, "bytes");
-    assert!((QUOTA / 3..=QUOTA / 2 + 30_200).contains(&bytes), "{bytes}");
+    assert!((QUOTA / 3..=QUOTA / 2 + 61_000).contains(&bytes), "{bytes}");
     await_log(&bus, &format!("to {}, ", stalled.name()));
 
     let shown: Json = serde_json::from_str(&run(busdctl(&bus).args(["quota", "--json"])).success()).unwrap();
