@@ -66,7 +66,9 @@ fn a_peer_that_does_not_read_has_a_queue(bus: &Bus) {
     assert_eq!(shown["limits"]["max_match_rules_per_connection"], json!({ "used": 1, "max": max }));
 }
 
-fn a_peer_has_its_declines_or_the_reason_for_its_lane(bus: &Bus) {
+fn a_peer_has_its_declines_or_the_reason_for_its_lane(target: Target) {
+    // A used bus may remember that this process asked for a lane in vain.
+    let bus = &Bus::start(target);
     let (mut inline, mut plain) = (bus.client(), bus.client_via(Via::Unix));
     bus.expect_declined("destination", || inline.round_trip(&mut plain));
     let (status, table) = (text(bus, &["status", &inline.name()]), text(bus, &["list"]));
