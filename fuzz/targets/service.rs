@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = (busway_fuzz::service::TARGET.check)(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    (busway_fuzz::service::TARGET.check)(input);
+});

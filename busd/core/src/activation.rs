@@ -18,7 +18,7 @@ use crate::marshal::{Value, Writer};
 use crate::message::{Asker, Message};
 use crate::route::Letter;
 use crate::shares::{Charge, Shares};
-use crate::{Descriptor, Backlog, Bus, Host, Launch, PeerId, Service, Token, driver};
+use crate::{Backlog, Bus, Descriptor, Host, Launch, PeerId, Service, Token, driver};
 
 pub(crate) const SYSTEMD: &str = "org.freedesktop.systemd1";
 
@@ -173,6 +173,10 @@ impl Bus {
         self.settings.services.get(name).cloned().map(Some).ok_or_else(|| Error::NotActivatable(name.into()))
     }
 
+    fn charge_for(&self, sender: Option<PeerId>, size: Backlog) -> Option<Charge> {
+        Some(Charge { peer: sender?, uid: self.peers.get(sender?)?.credentials.uid, size })
+    }
+
     fn check_waiting_room(&self, name: &str, charge: Option<Charge>) -> Result<(), Error> {
         let limit = self.settings.limits.max_pending_service_starts;
         if self.activation.starts.values().map(|start| start.waiting.len()).sum::<usize>() >= limit {
@@ -188,8 +192,7 @@ impl Bus {
         waiter: Waiter,
         host: &mut dyn Host,
     ) -> Result<(), Error> {
-        let sender = waiter.peer().and_then(|peer| Some((peer, self.peers.get(peer)?.credentials.uid)));
-        let charge = sender.map(|(peer, uid)| Charge { peer, uid, size: waiter.size() });
+        let charge = self.charge_for(waiter.peer(), waiter.size());
         self.check_waiting_room(name, charge)?;
         let mut start = match self.activation.starts.remove(name) {
             Some(start) => start,

@@ -24,7 +24,7 @@ use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
 use crate::watch::Watchers;
-use crate::{Descriptor, Backlog, Cause, Credentials, Host, PeerId, Quotas, Settings, Token};
+use crate::{Backlog, Cause, Credentials, Descriptor, Host, PeerId, Quotas, Settings, Token};
 
 /// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
 const MAX_DESCRIPTORS: usize = 253;

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use crate::error::Error;
 use crate::policy::Origin;
-use crate::{Descriptor, Cause, Inspect, Limits, PeerId, Service, Shortage, Usage};
+use crate::{Cause, Descriptor, Inspect, Limits, PeerId, Service, Shortage, Usage};
 
 /// The most calls of one caller that can wait in the kernel's reply slots.
 pub(crate) const MAX_INLINE_CALLS: usize = busway_shared::lane::SLOTS;

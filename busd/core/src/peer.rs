@@ -134,7 +134,10 @@ impl Peers {
 
     /// A peer's queue has had room for a message that `payer` pays for. Another user's quota tells nothing of its own.
     pub fn note_room(&mut self, id: PeerId, payer: PeerId) {
-        if self.peers.get(&id).is_some_and(|peer| peer.overdraft > 0 && peer.credentials.uid == self.uid(payer))
+        if self
+            .peers
+            .get(&id)
+            .is_some_and(|peer| peer.overdraft > 0 && peer.credentials.uid == self.uid(payer))
             && let Some(peer) = self.peers.get_mut(&id)
         {
             peer.overdraft = 0;

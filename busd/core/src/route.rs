@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::feed::FEEDS;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
-use crate::{Descriptor, Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Host, Outgoing, PeerId};
+use crate::{Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Descriptor, Host, Outgoing, PeerId};
 
 /// A message on its way.
 pub(crate) struct Letter<'a> {

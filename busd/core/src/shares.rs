@@ -39,7 +39,8 @@ impl Shares {
     /// As in a queue, the message's own size does not count. It needs room only for what it carries.
     pub fn check_room(&self, charge: Charge, limits: &Limits) -> Result<(), Error> {
         let own = self.users.get(&charge.uid).copied().unwrap_or_default();
-        let has_much = (self.peers.get(&charge.peer)).is_some_and(|it| it.messages >= FEW || it.size.bytes >= FREE_QUEUE);
+        let has_much = (self.peers.get(&charge.peer))
+            .is_some_and(|it| it.messages >= FEW || it.size.bytes >= FREE_QUEUE);
         let allowed = |limit: usize| if has_much { limit - limit / 8 } else { limit };
         if own.messages >= allowed(limits.max_pending_starts_per_user) {
             return Err(Error::TooManyStartsOfUser(own.messages));
@@ -48,7 +49,9 @@ impl Shares {
             // A share that its last message overfilled takes nothing from the others.
             let full = limit.saturating_add(1);
             let total: usize = self.users.values().map(|share| amount(share.size).min(full)).sum();
-            if amount(charge.size) > 0 && (amount(own.size) > allowed(limit) || total >= full.saturating_mul(SHARES)) {
+            if amount(charge.size) > 0
+                && (amount(own.size) > allowed(limit) || total >= full.saturating_mul(SHARES))
+            {
                 return Err(Error::TooMuchWaiting(name, limit));
             }
             Ok(())
@@ -87,7 +90,8 @@ mod tests {
 
     #[test]
     fn one_connection_leaves_an_eighth_of_its_users_share_to_the_others() {
-        let limits = Limits { max_pending_starts_per_user: 800, max_outgoing_bytes: 800_000, ..Limits::default() };
+        let limits =
+            Limits { max_pending_starts_per_user: 800, max_outgoing_bytes: 800_000, ..Limits::default() };
         for (bytes, taken) in [(10, 700), (10_000, 71)] {
             let size = Backlog { bytes, descriptors: 0 };
             let of = |peer: u64| Charge { peer: PeerId(peer.try_into().unwrap()), uid: Some(0), size };

@@ -8,7 +8,7 @@ use crate::framing::Framed;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
-use busway_core::{Descriptor, Credentials};
+use busway_core::{Credentials, Descriptor};
 use busway_shared::lane::LaneId;
 use bytes::Bytes;
 use rustix::io::Errno;

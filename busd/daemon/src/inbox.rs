@@ -2,8 +2,8 @@
 //!
 //! Memory follows the bytes that arrived, never a length that a header claims.
 
-use busway_core::Descriptor;
 use crate::sys;
+use busway_core::Descriptor;
 use busway_shared::frame::Frame;
 use busway_shared::mailbox::Mailbox;
 use busway_shared::validate::Fault;

@@ -146,13 +146,15 @@ impl Ledger {
     pub fn check(&self, route: Route, size: Backlog, backlog: Backlog) -> Result<(), Shortage> {
         // The message that the reader is taking does not count against the next, or a long one would shut its sender out.
         let front = self.queues.get(&route.to).and_then(|queue| queue.charges.front());
-        let front = front.filter(|it| it.route.flow() == route.flow() && it.route.parties() == route.parties());
+        let front =
+            front.filter(|it| it.route.flow() == route.flow() && it.route.parties() == route.parties());
         let check = |amount: fn(Backlog) -> usize, resource, little, limit| {
             let ((_, payer, partner), held) = (route.parties(), |holder| amount(self.held(holder)));
             let room = self.quotas.room(payer, resource, held(Holder::User(payer)) + amount(cost(size)))?;
             let bytes = |size: Backlog| amount(Backlog { descriptors: 0, ..size });
             let leaving = front.map_or(0, |it| bytes(it.amount));
-            let [flow, queue] = [route.flow(), Holder::Queue(payer, route.to)].map(|it| held(it).saturating_sub(leaving));
+            let [flow, queue] =
+                [route.flow(), Holder::Queue(payer, route.to)].map(|it| held(it).saturating_sub(leaving));
             let most = amount(self.max_outgoing);
             if flow < little {
                 room.check(queue + bytes(size), "the destination's")?;

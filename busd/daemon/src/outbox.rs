@@ -2,7 +2,7 @@
 //!
 //! Descriptors travel with the first byte of their piece, so a write never reaches past a piece that has some.
 
-use busway_core::{Descriptor, Backlog, Outgoing};
+use busway_core::{Backlog, Descriptor, Outgoing};
 use busway_shared::wire;
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;

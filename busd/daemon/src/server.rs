@@ -28,7 +28,7 @@ use crate::settings::Settings;
 use crate::sys;
 use crate::unclaimed::Unclaimed;
 use crate::watch::Watcher;
-use busway_core::{Descriptor, Backlog, Bus, PeerId, Token};
+use busway_core::{Backlog, Bus, Descriptor, PeerId, Token};
 use busway_shared::wire;
 use peers::Peers;
 use std::fmt::Display;

@@ -7,7 +7,6 @@ use busway_shared::frame::{field, flag, kind};
 use super::{Activation, Waiter};
 use crate::error::Error;
 use crate::route::Letter;
-use crate::shares::Charge;
 use crate::{Backlog, Bus, CallNote, PeerId, Service};
 
 /// A call that waits for a service: that service's name, and the call's serial.
@@ -50,10 +49,9 @@ impl Bus {
         service: Option<&Service>,
         size: Backlog,
     ) -> Result<(), Error> {
-        let sender = letter.from.and_then(|peer| self.peers.get(peer));
         let start = self.activation.starts.get(name);
         start.map_or(Ok(()), |start| start.backlog.check_room(&self.settings.limits))?;
-        self.check_waiting_room(name, sender.map(|peer| Charge { uid: peer.credentials.uid, size }))?;
+        self.check_waiting_room(name, self.charge_for(letter.from, size))?;
         let by_systemd = |it: &Service| it.systemd_service.is_some() && self.settings.systemd_activation;
         let lacks_user = |it: &Service| it.user.is_none() && self.settings.service_helper && !by_systemd(it);
         if start.is_none() && service.is_some_and(lacks_user) { Err(Error::NoUser) } else { Ok(()) }

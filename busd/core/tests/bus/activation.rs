@@ -46,7 +46,7 @@ fn update(key: &str, value: &str) -> Draft {
 fn call_with_descriptor(world: &mut World, from: PeerId, name: &str) -> impl Fn() -> bool + use<> {
     let (kept, sent) = UnixStream::pair().unwrap();
     let call = Draft::call(name, 50).with(field::UNIX_FDS, Arg::U(1));
-    world.try_send(from, &call, &mut [sent.into()].into()).unwrap();
+    world.try_send(from, &call, &mut [std::os::fd::OwnedFd::from(sent).into()].into()).unwrap();
     move || (&kept).write(&[0]).is_ok()
 }
 

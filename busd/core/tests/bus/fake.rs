@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use busway_core::{Descriptor, 
-    Backlog, Bus, Change, Credentials, Denial, Host, Launch, Limits, Outgoing, PeerId, Service, Settings,
-    Status, Token, Violation,
+use busway_core::{
+    Backlog, Bus, Change, Credentials, Denial, Descriptor, Host, Launch, Limits, Outgoing, PeerId, Service,
+    Settings, Status, Token, Violation,
 };
 use busway_shared::index::{Bucket, Shape};
 use busway_shared::lane::maps::Decision;
@@ -157,7 +157,7 @@ impl Host for Fake {
     }
 
     fn process_descriptor(&mut self, _: Option<PeerId>) -> Option<OwnedFd> {
-        descriptors(self.has_pidfds.into()).pop_front()
+        self.has_pidfds.then(|| std::io::pipe().unwrap().0.into())
     }
 
     fn set_timer(&mut self, token: Token, after: Duration) {

@@ -7,7 +7,7 @@ use crate::framing::{Framed, Framing};
 use crate::inbox::{InputError, Rest};
 use crate::lane::Settled;
 use crate::sys;
-use busway_core::{Descriptor, Backlog, Host, Outgoing, PeerId, Violation};
+use busway_core::{Backlog, Descriptor, Host, Outgoing, PeerId, Violation};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::mem;

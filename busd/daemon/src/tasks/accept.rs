@@ -2,9 +2,9 @@
 
 use super::lobby::{Guest, Lobby, Move, Origin, Party};
 use super::{Daemon, SHORTAGE_PAUSE, peer};
-use busway_core::Descriptor;
 use crate::connection::{Connection, hang_up};
 use crate::{closing, sys};
+use busway_core::Descriptor;
 use rustix::net::SocketFlags;
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -112,7 +112,9 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
     let mut told: Option<Instant> = None;
     let wrap = if sys::is_unix(&listener).unwrap_or(true) { closing::connected } else { Descriptor::from };
     loop {
-        while daemon.with(|server| daemon.reception.lobby.borrow().is_swamped(server.budget().incomplete(), Instant::now())) {
+        while daemon.with(|server| {
+            daemon.reception.lobby.borrow().is_swamped(server.budget().incomplete(), Instant::now())
+        }) {
             tokio::time::sleep(STORM_PAUSE).await;
         }
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

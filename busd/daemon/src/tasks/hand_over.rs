@@ -112,7 +112,11 @@ impl Drop for FarEnd {
 }
 
 /// The bus's side of [`wire`]'s hand-over. `None` means that the connection is to be closed.
-pub async fn hand_over(daemon: &Rc<Daemon>, peer: PeerId, socket: &Rc<AsyncFd<Descriptor>>) -> Option<FarEnd> {
+pub async fn hand_over(
+    daemon: &Rc<Daemon>,
+    peer: PeerId,
+    socket: &Rc<AsyncFd<Descriptor>>,
+) -> Option<FarEnd> {
     if read_exactly(socket).await? != wire::GREETING || !daemon.with(|server| server.would_grant_lane(peer)) {
         return None;
     }

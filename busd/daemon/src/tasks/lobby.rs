@@ -127,8 +127,10 @@ impl Lobby {
 
     /// `line` is how many may wait.
     pub fn next_move(&mut self, seats: usize, line: usize, now: Instant) -> Option<Move> {
-        let (next, _) =
-            self.waiting.eldest().min_by_key(|(one, _)| (self.seated.weight(one.party), one.party.is_regular(), one.peer))?;
+        let (next, _) = self
+            .waiting
+            .eldest()
+            .min_by_key(|(one, _)| (self.seated.weight(one.party), one.party.is_regular(), one.peer))?;
         if self.seated.len < seats {
             self.waiting.remove(next);
             self.seated.insert(next, now);
@@ -142,7 +144,8 @@ impl Lobby {
             return None;
         }
         let newest = self.waiting.parties.values().filter_map(|guests| Some(guests.values().next_back()?.0));
-        let excess = newest.max_by_key(|one| (self.waiting.weight(one.party), one.party.is_regular(), one.peer))?;
+        let excess =
+            newest.max_by_key(|one| (self.waiting.weight(one.party), one.party.is_regular(), one.peer))?;
         self.waiting.remove(excess);
         Some(Move::TurnAway(excess))
     }

@@ -155,7 +155,7 @@ mod tests {
     #[tokio::test]
     async fn an_error_without_data_counts_as_input() {
         let (_, writer) = std::io::pipe().unwrap();
-        let watched = crate::sys::watch(writer.into(), INPUT).unwrap();
+        let watched = crate::sys::watch(std::os::fd::OwnedFd::from(writer), INPUT).unwrap();
         let woken = tokio::time::timeout(Duration::from_secs(60), watched.ready(INPUT)).await;
         assert_eq!(woken.expect("nothing woke the task").unwrap().ready(), Ready::ERROR);
     }

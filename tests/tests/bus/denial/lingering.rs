@@ -44,7 +44,9 @@ fn a_socket_that_lingers_for_an_hour_holds_up_nobody(target: Target) {
     invalid.send(laden().without(field::MEMBER));
     invalid.send(laden());
     let greet = |suffix: &&str| {
-        Link::connect(&format!("unix:path={}/bus{suffix}", bus.dir().display()), Via::Unix).write(b"x", &laden().fds).unwrap();
+        Link::connect(&format!("unix:path={}/bus{suffix}", bus.dir().display()), Via::Unix)
+            .write(b"x", &laden().fds)
+            .unwrap();
     };
     ["", SUFFIX][..1 + usize::from(target.is_accelerated())].iter().for_each(greet);
     signal(Signal::CONT);

@@ -1,6 +1,5 @@
 //! ListPeers and ListCalls.
 
-use std::process::Command;
 use std::time::Duration;
 
 use busway_tests::*;

@@ -28,8 +28,11 @@ pub fn gather(args: &Args) -> Result<()> {
 /// Half of the rules for properties and for namespaces have no sender.
 fn rule(peer: u32, number: u32) -> String {
     let path = format!("/org/busway/p{peer}/r{number}");
-    let sender =
-        if number.is_multiple_of(2) { format!("sender='org.busway.s{}',", peer % 100) } else { String::new() };
+    let sender = if number.is_multiple_of(2) {
+        format!("sender='org.busway.s{}',", peer % 100)
+    } else {
+        String::new()
+    };
     match number % 5 {
         0 | 1 => format!(
             "type='signal',sender='org.freedesktop.DBus',interface='org.freedesktop.DBus',\
