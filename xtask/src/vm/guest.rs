@@ -64,14 +64,20 @@ fn is_emulators_fault(console: &str) -> bool {
     console.contains("int3: ") && !console.contains(STARTED)
 }
 
+/// Without the processor's help, `/dev/kvm` is a paravirtual kind such as PVM, which is made for guests built for it.
+fn has_kvm() -> Result<bool> {
+    let processors = fs::read_to_string("/proc/cpuinfo")?;
+    Ok(processors.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"))
+        && File::options().read(true).write(true).open("/dev/kvm").is_ok())
+}
+
 /// Returns the console's text, and the verdict.
 fn boot(guest: &Guest, timeout: Duration, signals: &mut Signals) -> Result<(String, Result<u8>)> {
     let Guest { kernel, parameters, .. } = guest;
     let work = tempfile::Builder::new().prefix("busway-vm-").tempdir()?;
     write_initramfs(guest, work.path()).context("cannot make the initramfs")?;
 
-    let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
-    let accelerator = if has_kvm { "kvm" } else { "tcg" };
+    let accelerator = if has_kvm()? { "kvm" } else { "tcg" };
     let preemption = kernel.series.preemption();
     eprintln!("xtask: booting Linux {} with preempt={preemption}, on {accelerator}", kernel.release);
     let mut qemu = Tethered::command(Privileges::Withheld);
