@@ -3,15 +3,19 @@
 //! The oracles are the unit tests' own: the reference validator, and the host that checks the core's contract.
 
 pub mod address;
+pub mod arguments;
 pub mod configuration;
+pub mod datagram;
 pub mod description;
 pub mod handshake;
 pub mod helper;
+pub mod keyring;
 pub mod message;
 pub mod packet;
 pub mod rule;
 pub mod service;
 pub mod session;
+pub mod stream;
 
 #[allow(unused, reason = "its tests use the rest")]
 #[path = "../../busd/core/tests/bus/codec.rs"]
@@ -35,6 +39,12 @@ mod samples;
 #[allow(unused, reason = "its tests use the rest")]
 #[path = "../../bpf/shared/tests/properties/validator.rs"]
 mod validator;
+#[allow(unused, reason = "busdctl uses the rest")]
+#[path = "../../busd/ctl/src/commands/verbs/value.rs"]
+mod value;
+#[allow(unused, reason = "busdctl uses the rest")]
+#[path = "../../busd/ctl/src/commands/verbs/words.rs"]
+mod words;
 
 pub struct Target {
     pub name: &'static str,
@@ -44,7 +54,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 14] = [
     message::TARGET,
     session::TARGET,
     rule::TARGET,
@@ -55,6 +65,10 @@ pub const TARGETS: [Target; 10] = [
     helper::TARGET,
     packet::TARGET,
     description::TARGET,
+    stream::TARGET,
+    datagram::TARGET,
+    arguments::TARGET,
+    keyring::TARGET,
 ];
 
 fn texts(texts: &[&str]) -> Vec<Vec<u8>> {

@@ -199,3 +199,25 @@ impl Mailbox {
         &buffer[start..end]
     }
 }
+
+/// An empty one, as in a new map.
+#[cfg(not(target_arch = "bpf"))]
+impl Default for Mailbox {
+    fn default() -> Self {
+        let zero = Word::default;
+        Self {
+            sender: zero(),
+            passed: zero(),
+            dealt: zero(),
+            origin: zero(),
+            len: zero(),
+            have: zero(),
+            piece: zero(),
+            aside: zero(),
+            rung: zero(),
+            framed: zero(),
+            dropped: zero(),
+            bytes: core::array::from_fn(|_| zero()),
+        }
+    }
+}

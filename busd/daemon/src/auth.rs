@@ -9,6 +9,7 @@ mod keyring;
 
 pub use cookie::Cookie;
 pub use door::Door;
+pub use keyring::fresh_key;
 
 use busway_config::Mechanism;
 use bytes::{Buf, BytesMut};

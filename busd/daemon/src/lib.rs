@@ -44,7 +44,7 @@ use std::process::ExitCode;
 #[doc(hidden)]
 pub mod parsers {
     pub use crate::activation::LauncherRequest;
-    pub use crate::auth::{AuthError, Cookie, Door, Handshake, Identity, Progress};
+    pub use crate::auth::{AuthError, Cookie, Door, Handshake, Identity, Progress, fresh_key};
     pub use crate::privileges::{Account, Ids};
 }
 

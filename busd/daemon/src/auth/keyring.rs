@@ -23,7 +23,8 @@ const MAX_KEYS: usize = 256;
 const LOCK_ATTEMPTS: u32 = 32;
 const LOCK_PAUSE: Duration = Duration::from_millis(250);
 
-struct Key {
+#[derive(PartialEq, Eq)]
+pub struct Key {
     id: u32,
     created: u64,
     secret: String,
@@ -36,7 +37,7 @@ pub fn cookie(directory: &Path) -> Result<Cookie> {
     Ok(Cookie::new(id, secret, sys::random()?))
 }
 
-fn fresh_key(directory: &Path, now: u64, lock_pause: Duration) -> Result<Key> {
+pub fn fresh_key(directory: &Path, now: u64, lock_pause: Duration) -> Result<Key> {
     match DirBuilder::new().mode(0o700).create(directory) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
         _ => {}
