@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::UdpSocket;
+use std::time::Duration;
 
 use busway_shaper::ClassKind::Background;
 use busway_shaper::Protocol::Udp;
@@ -69,8 +70,15 @@ fn a_killed_helper_leaves_nothing_that_acts_and_the_next_start_cleans_up(_: Targ
     assert!(matches!(steered.ask(steered.handle.report()), Err(Error::Gone(_))));
 
     net.server.enter(|| std::net::TcpStream::connect_timeout(&listener.local_addr()?, deadline())).unwrap();
-    assert_burst_passes(&server, &udp(&net.client, Net::CLIENT[0], 9));
-    assert!(snapshot(&net.client, Net::LINK).contains("busway"));
+    // A kernel worker empties the stub's table, some time after the helper's end.
+    eventually("a whole burst passes", || {
+        let download = udp(&net.client, Net::CLIENT[0], 0);
+        download.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        burst_passes(&server, &download)
+    });
+    // The limit would also have lapsed by itself, but only the stub ends with its process.
+    let left = snapshot(&net.client, Net::LINK);
+    assert!(left.contains("name busway_last"), "{left}");
     let _next = Steered::start(&net.client, &Plan { without_xdp: true, ..Plan::default() });
     assert_eq!(snapshot(&net.client, Net::LINK), before);
 }
@@ -130,8 +138,8 @@ fn nothing_remains_after_a_bus_has_ended_in_any_way(target: Target) {
     [bus.pid(), helper].into_iter().for_each(|pid| signal(pid, Signal::STOP));
     [helper, bus.pid()].into_iter().for_each(|pid| signal(pid, Signal::KILL));
     await_exit(helper);
-    let left = snapshot(&host, "bare");
-    assert!(left.contains("busway") && !left.contains("xdp"), "{left}");
+    eventually("the kernel has removed the XDP program", || !snapshot(&host, "bare").contains("xdp"));
+    assert!(snapshot(&host, "bare").contains("busway"));
 
     // The service manager signals all of a unit's processes, and a user only the bus.
     for signals_all in [true, false] {

@@ -141,8 +141,13 @@ pub fn send_burst(from: &UdpSocket, to: &UdpSocket) {
     }
 }
 
-/// Hangs if a limit drops any of it.
-pub fn assert_burst_passes(from: &UdpSocket, to: &UdpSocket) {
+/// If a limit drops any of it, the answer takes the whole timeout of `to`.
+pub fn burst_passes(from: &UdpSocket, to: &UdpSocket) -> bool {
     send_burst(from, to);
-    (0..BURST).for_each(|_| assert_eq!(to.recv(&mut [0; 2000]).unwrap(), 1000));
+    (0..BURST).all(|_| to.recv(&mut [0; 2000]).is_ok_and(|length| length == 1000))
+}
+
+#[track_caller]
+pub fn assert_burst_passes(from: &UdpSocket, to: &UdpSocket) {
+    assert!(burst_passes(from, to), "a part of the burst was lost");
 }
