@@ -13,7 +13,7 @@ fn check(input: &[u8]) -> bool {
     let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains('\0')) else { return false };
     let words: Vec<_> = text.split('\n').map(String::from).collect();
     let Ok(body) = words::body(&words[0], &words[1..]) else { return false };
-    let Ok(message) = Message::method_call("/", "A").unwrap().build(&body) else { return false };
+    let Ok(message) = Message::method_call("/", "A").build(&body) else { return false };
     Judge::new().verdict(message.data()).unwrap();
     true
 }

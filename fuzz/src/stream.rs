@@ -46,7 +46,7 @@ fn check(input: &[u8]) -> bool {
     let stream = input.repeat(usize::from(times % 64) + 1);
     let (mailbox, mut buffer) = (Box::<Mailbox>::default(), vec![0; CAPACITY + PIECE]);
     let bytes = Bytes(&mailbox.bytes);
-    let (mut expected, mut received) = (Vec::new(), Vec::new());
+    let (mut expected, mut received) = (Vec::<u8>::new(), Vec::<u8>::new());
     // Where the current message begins, how much has left the socket, and how many messages wait for the daemon.
     let (mut start, mut taken, mut waiting) = (0, 0, 0);
     while taken < stream.len() {
