@@ -147,8 +147,15 @@ fn what_waits_for_all_names_is_bounded_for_each_user_and_in_sum() {
 fn by_default_one_user_cannot_take_all_pending_starts() {
     let mut world = world(|it| it.policy = open([allow(Action::User(None))]));
     let [a, twin, b] = [1, 1, 2].map(|uid| world.join_as(user(uid), true));
-    for _ in 0..Limits::default().max_pending_service_starts / 4 {
+    let share = Limits::default().max_pending_service_starts / 4;
+    for _ in 0..share / 8 * 7 {
         assert_eq!(world.ask(a, start("a.plain")), NOTHING);
+    }
+    assert_eq!(world.ask(a, start("a.plain")), ["LimitsExceeded"]);
+    // The rest is for the user's other connections.
+    for _ in 0..share / 8 {
+        let modest = world.join_as(user(1), true);
+        assert_eq!(world.ask(modest, start("a.plain")), NOTHING);
     }
     assert_eq!(world.ask(twin, start("a.unit")), ["LimitsExceeded"]);
     assert_eq!(world.ask(twin, Draft::call("a.unit", 1)), ["LimitsExceeded"]);

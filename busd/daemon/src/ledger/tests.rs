@@ -90,7 +90,9 @@ fn another_user_takes_at_most_half_of_a_quota_as_a_reader_or_as_a_sender() {
     for route_to in [as_reader, as_sender] {
         let mut rig = Rig::new(usize::MAX);
         (1000..1900).for_each(|number| _ = rig.flood(route_to(number)));
-        assert!((QUOTA / 3..=QUOTA / 2).contains(&rig.used(0)) && rig.used(1) == 0);
+        // The last message crosses the line.
+        assert!((QUOTA / 3..QUOTA / 2 + MESSAGE.bytes).contains(&rig.used(0)), "{}", rig.used(0));
+        assert_eq!(rig.used(1), 0);
         assert!(rig.flood(route(Cause::Sent, 2, 900)) > QUOTA / 16);
     }
 }
