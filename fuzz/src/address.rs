@@ -31,13 +31,18 @@ fn write(address: &Address) -> String {
         Address::Runtime => "unix:runtime=yes".into(),
         Address::Systemd => "systemd:".into(),
         Address::Tcp(Tcp { host, bind, port, family }) => {
-            let [host, bind] = [host, bind.as_deref().unwrap_or("*")].map(|name| escape(name.as_bytes()));
+            // As in dbus-daemon, `*` means every interface only as the value of `bind`.
+            let bind = match bind {
+                Some(bind) if bind == host => String::new(),
+                Some(bind) => format!("bind={},", escape(bind.as_bytes())),
+                None => "bind=*,".into(),
+            };
             let family = match family {
                 None => "",
                 Some(Family::Ipv4) => "family=ipv4",
                 Some(Family::Ipv6) => "family=ipv6",
             };
-            format!("tcp:host={host},bind={bind},port={port},{family}")
+            format!("tcp:host={},{bind}port={port},{family}", escape(host.as_bytes()))
         }
     }
 }
@@ -45,6 +50,7 @@ fn write(address: &Address) -> String {
 fn seeds() -> Vec<Vec<u8>> {
     crate::texts(&[
         "unix:path=/run/my%20bus,guid=01;unix:abstract=a%ff;unix:tmpdir=/tmp",
+        "tcp:host=*",
         "launchd:env=A;systemd:;unix:runtime=yes",
         "tcp:host=%3a%3a1,bind=*,port=7,family=ipv6",
     ])
