@@ -81,6 +81,7 @@ impl Buses {
 fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
     let socket = directory.join(name);
     let file = socket.with_extension("conf");
+    // dbus-broker 33 gives a user 8 MiB for each connection, modulo 4 GiB. With 16384 that would be nothing.
     let text = format!(
         r#"<busconfig>
              <type>session</type>
@@ -90,7 +91,7 @@ fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
                <allow own="*"/> <allow send_destination="*"/> <allow receive_sender="*"/>
              </policy>
              <limit name="max_completed_connections">16384</limit>
-             <limit name="max_connections_per_user">16384</limit>
+             <limit name="max_connections_per_user">16383</limit>
            </busconfig>"#,
         bus::address(&socket)
     );
