@@ -23,3 +23,4 @@ pub use inventory::{Inventory, MapRow, ProgramRow};
 pub use kernel::{Kernel, Probed};
 pub use network::{Network, Pair, RESERVE};
 pub use programs::{Handles, Programs};
+pub use sys::release_memory;

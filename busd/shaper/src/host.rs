@@ -94,6 +94,7 @@ fn start(plan: &Plan, drop_privileges: impl FnOnce(CapabilitySet) -> Result<()>)
              CONFIG_BPF_JIT, and CAP_BPF outside a user namespace"
         )
     })?;
+    busway_loader::release_memory();
     drop_privileges(CapabilitySet::NET_ADMIN)?;
     // Listening first, so that no change is missed.
     let events = Events::open().context("cannot watch the network interfaces")?;

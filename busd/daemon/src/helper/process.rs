@@ -32,6 +32,7 @@ pub fn serve(user: Option<&Ids>, wants_framer: bool) -> Result<()> {
         Ok((filter, handles)) => answer(Ok::<_, String>(handles.0)).map(|()| Some(filter))?,
         Err(cause) => answer(Err(cause)).map(|()| None)?,
     };
+    busway_loader::release_memory();
 
     loop {
         let mut request = [0; 2];
