@@ -22,6 +22,8 @@ const IDLE: Duration = Duration::from_secs(10);
 const BACKLOG: usize = 32;
 const MOMENT: Duration = Duration::from_millis(1);
 
+const SMALL_FILE: i64 = 1 << 20;
+
 struct Pool {
     waiting: Vec<OwnedFd>,
     threads: usize,
@@ -36,8 +38,10 @@ static EMPTIED: Condvar = Condvar::new();
 /// Wraps a descriptor that a client has sent.
 pub fn received(descriptor: OwnedFd) -> Descriptor {
     Descriptor::new(descriptor, |descriptor| {
-        // A memfd never waits. Unlike fstat, this question reaches no file system.
-        if rustix::fs::fcntl_get_seals(&descriptor).is_err() {
+        // A memfd waits only while its pages are freed. Asking for seals reaches no file system, so it comes first.
+        let is_small_memfd = rustix::fs::fcntl_get_seals(&descriptor).is_ok()
+            && rustix::fs::fstat(&descriptor).is_ok_and(|file| file.st_size <= SMALL_FILE);
+        if !is_small_memfd {
             close_aside(descriptor);
         }
     })
@@ -45,6 +49,8 @@ pub fn received(descriptor: OwnedFd) -> Descriptor {
 
 /// Wraps the bus's end of a client's unix socket, whose unread input may hold descriptors.
 pub fn connected(socket: OwnedFd) -> Descriptor {
+    // Otherwise a read discards an urgent byte, and itself closes the descriptors that came with it.
+    let _ = rustix::net::sockopt::set_socket_oobinline(&socket, true);
     Descriptor::new(socket, |socket| {
         let _ = rustix::net::shutdown(&socket, Shutdown::Both);
         if rustix::io::ioctl_fionread(&socket) != Ok(0) {
@@ -74,6 +80,11 @@ impl Pool {
         if self.free == 0 && self.threads < MAX_THREADS && start().is_ok() {
             self.threads += 1;
             self.free += 1;
+            if self.threads == MAX_THREADS {
+                tracing::warn!(
+                    "{MAX_THREADS} closes of clients' descriptors hang; further ones have to wait"
+                );
+            }
         }
     }
 }

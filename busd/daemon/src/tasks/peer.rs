@@ -115,7 +115,7 @@ async fn read(
         }
         match input {
             Input::Drained => match ready {
-                // A read also stops early before an urgent byte, and the next one skips that.
+                // A read also stops early before an urgent byte, and the next one goes past that.
                 Some(mut ready) if ready.ready().is_priority() => ready.clear_ready_matching(Ready::PRIORITY),
                 Some(mut ready) => ready.clear_ready(),
                 None => {}

@@ -1,13 +1,16 @@
 //! Whoever closes a socket last waits out its SO_LINGER. However a client leaves that to the bus, the bus goes on.
 
-use std::io::Write;
+use std::io::{IoSlice, Write};
+use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use busway_shared::wire::SUFFIX;
 use busway_tests::*;
 use rustix::net::sockopt::{set_socket_linger, set_socket_recv_buffer_size, set_socket_send_buffer_size};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Bystanders;
@@ -25,6 +28,17 @@ fn lingering(listener: &TcpListener) -> OwnedFd {
     while socket.write(&[0; 4096]).is_ok() {}
     set_socket_linger(&socket, Some(Duration::from_secs(3600))).unwrap();
     socket.into()
+}
+
+/// Unless a reader asks for urgent bytes, the kernel discards them, and closes their descriptors inside its read.
+fn send_urgently(socket: &UnixStream, descriptor: &OwnedFd) {
+    let (descriptors, mut space) =
+        ([descriptor.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    assert!(control.push(SendAncillaryMessage::ScmRights(&descriptors)));
+    let sent = sendmsg(socket, &[IoSlice::new(b"x")], &mut control, SendFlags::OOB);
+    // The second is the answer of a kernel without CONFIG_AF_UNIX_OOB.
+    assert!(matches!(sent, Ok(1) | Err(rustix::io::Errno::OPNOTSUPP)), "{sent:?}");
 }
 
 fn a_socket_that_lingers_for_an_hour_holds_up_nobody(target: Target) {
@@ -49,6 +63,8 @@ fn a_socket_that_lingers_for_an_hour_holds_up_nobody(target: Target) {
             .unwrap();
     };
     ["", SUFFIX][..1 + usize::from(target.is_accelerated())].iter().for_each(greet);
+    let urgent = UnixStream::connect(bus.dir().join("bus")).unwrap();
+    send_urgently(&urgent, &lingering(&listener));
     signal(Signal::CONT);
 
     sender.sync();
