@@ -111,9 +111,10 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
     // Clients that come and go could make it fail anew ten times a second.
     let mut told: Option<Instant> = None;
     let wrap = if sys::is_unix(&listener).unwrap_or(true) { closing::connected } else { Descriptor::from };
+    let own = rustix::process::geteuid().as_raw();
     loop {
         while daemon.with(|server| {
-            daemon.reception.lobby.borrow().is_swamped(server.budget().incomplete(), Instant::now())
+            daemon.reception.lobby.borrow().is_swamped(server.budget().incomplete(), own, Instant::now())
         }) {
             tokio::time::sleep(STORM_PAUSE).await;
         }

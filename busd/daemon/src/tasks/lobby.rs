@@ -118,10 +118,12 @@ impl Lobby {
     }
 
     /// Whether the line is full of separate processes, and the seats are turning over. The next in such a storm is
-    /// better left in the listener's backlog than turned away.
-    pub fn is_swamped(&self, line: usize, now: Instant) -> bool {
+    /// better left in the listener's backlog than turned away. Nobody can pass it there, so only system accounts and
+    /// the bus's `own` user may cause that.
+    pub fn is_swamped(&self, line: usize, own: u32, now: Instant) -> bool {
         self.waiting.len >= line.max(1)
             && self.waiting.parties.len() == self.waiting.len
+            && self.waiting.parties.keys().all(|party| !party.is_regular() || party.uid == Some(own))
             && self.seated.eldest().all(|(_, since)| now - since < GRACE)
     }
 
@@ -207,9 +209,18 @@ mod tests {
         let (mut lobby, start) = (Lobby::default(), Instant::now());
         let (hogs, root) = ([1, 2, 3, 4].map(|one| guest(one.into(), 100_000 + one, one)), guest(5, 0, 5));
         moves(&mut lobby, &hogs, start);
-        assert!(lobby.is_swamped(2, start) && !lobby.is_swamped(2, start + GRACE));
         assert_eq!(moves(&mut lobby, &[root], start + GRACE), [Move::TurnAway(hogs[3])]);
         assert_eq!(moves(&mut lobby, &[], start + OVERDUE)[1], Move::Seat(root));
+    }
+
+    #[test]
+    fn only_a_trusted_users_storm_is_left_in_the_backlog_and_only_while_it_moves() {
+        for (uid, own, is_swamped) in [(0, 81, true), (1000, 1000, true), (1000, 81, false)] {
+            let (mut lobby, start) = (Lobby::default(), Instant::now());
+            moves(&mut lobby, &[1, 2, 3, 4].map(|one| guest(one.into(), uid, one)), start);
+            assert_eq!(lobby.is_swamped(2, own, start), is_swamped, "{uid} on the bus of {own}");
+            assert!(!lobby.is_swamped(2, own, start + GRACE));
+        }
     }
 
     #[test]
