@@ -1,7 +1,7 @@
 //! Where the quotas meet the connections: charging, slowing, and telling the log.
 
-use super::Server;
 use super::peers::Peers;
+use super::{Server, ration};
 use crate::connection::{Connection, hang_up};
 use crate::inbox::SCRATCH_LEN;
 use crate::ledger::{Holder, Route};
@@ -47,10 +47,10 @@ impl Peers {
     pub fn complain(&mut self, action: &str, from: PeerId, to: Option<PeerId>, why: &dyn Display) {
         let Some(connection) = self.connections.get(&from) else { return };
         let why = why.to_string();
-        let Some(repeats) = self.warnings.allows_again(connection.credentials.uid, (from, to, &why)) else {
-            return;
-        };
-        let to = to.and_then(|to| self.connections.get(&to)).map(|to| format!(" to {}", who(to)));
+        let recipient = to.and_then(|to| self.connections.get(&to));
+        let payer = ration::payer(connection.credentials.uid, recipient.map(|to| to.credentials.uid));
+        let Some(repeats) = self.warnings.allows_again(payer, (from, to, &why)) else { return };
+        let to = recipient.map(|to| format!(" to {}", who(to)));
         let more = (repeats > 0).then(|| format!(" ({repeats} more times since the last such line)"));
         let busway_core::Credentials { uid, pid, .. } = connection.credentials;
         let [to, more] = [to, more].map(Option::unwrap_or_default);

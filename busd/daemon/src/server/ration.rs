@@ -10,6 +10,12 @@ const LINES_PER_USER: u32 = 100;
 /// Users beyond these share the ration of those without a uid.
 const MAX_USERS: usize = 64;
 
+/// Whose ration a line about a message takes: that of the higher uid, since either end can bring such lines about, and
+/// no regular user may silence a system account.
+pub fn payer(sender: Option<u32>, recipient: Option<Option<u32>>) -> Option<u32> {
+    Some(sender?.max(recipient.unwrap_or(sender)?))
+}
+
 #[derive(Default)]
 pub struct Ration {
     since: Option<Instant>,
@@ -100,6 +106,16 @@ mod tests {
         assert_eq!(lines.collect::<Vec<_>>(), [0]);
         assert_eq!(ration.allows_again_at(Some(1), "other", now), Some(0));
         assert_eq!(ration.allows_again_at(Some(1), "flood", now + PERIOD), Some(999));
+    }
+
+    #[test]
+    fn a_line_about_two_users_takes_the_ration_of_the_less_trusted() {
+        for (one, other) in [(Some(0), Some(1000)), (Some(1000), None)] {
+            assert_eq!(
+                [payer(one, Some(other)), payer(other, Some(one)), payer(one, None)],
+                [other, other, one]
+            );
+        }
     }
 
     #[test]
