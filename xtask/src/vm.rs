@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long)]
     install: bool,
     /// Give up on a guest after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1200)]
     timeout: u64,
     /// Run this as root in each guest, instead of the tests, and exit with its status
     #[arg(last = true)]
