@@ -24,6 +24,8 @@ pub const PACKAGES: &[Package] = &[
     Package { name: "systemd", probe: "command -v busctl" },
     Package { name: "libglib2.0-bin", probe: "command -v gdbus" },
     Package { name: "strace", probe: "command -v strace" },
+    Package { name: "tshark", probe: "command -v tshark" },
+    Package { name: "tmux", probe: "command -v tmux" },
     Package { name: "iproute2", probe: "command -v tc" },
     Package { name: "binutils", probe: "command -v readelf" },
     Package { name: "python3-gi", probe: "/usr/bin/python3 -c 'import gi'" },

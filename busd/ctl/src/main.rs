@@ -9,6 +9,7 @@ mod commands;
 mod library;
 mod output;
 mod survey;
+mod tap;
 mod units;
 
 use std::process::ExitCode;

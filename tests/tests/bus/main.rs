@@ -19,6 +19,7 @@ mod feed_bounds;
 mod feed_clients;
 mod feed_reader;
 mod feeds;
+mod figures;
 mod flags;
 mod flights;
 mod framer;
@@ -27,11 +28,13 @@ mod invalid;
 mod lane;
 mod launcher;
 mod limits;
+mod live;
 mod lookups;
 mod match_keys;
 mod matches;
 mod misuse;
 mod monitors;
+mod multicast;
 mod names;
 mod oddities;
 mod order;
@@ -39,10 +42,12 @@ mod outages;
 mod policy;
 mod policy_changes;
 mod policy_rules;
+mod pools;
 mod privileges;
 mod programs;
 mod quotas;
 mod reference;
+mod replay;
 mod replies;
 mod resources;
 mod shape_command;
@@ -52,6 +57,7 @@ mod stats;
 mod stream_rights;
 mod streams;
 mod systemd;
+mod tap;
 mod tcp;
 mod verbs;
 mod verbs_failing;
@@ -110,6 +116,9 @@ fn main() -> ExitCode {
         denial::register,
         outages::register,
         monitors::register,
+        tap::register,
+        multicast::register,
+        pools::register,
         inspection::register,
         activation::register,
     ] {
@@ -125,6 +134,9 @@ fn main() -> ExitCode {
         systemd::register,
         launcher::register,
         stats::register,
+        live::register,
+        figures::register,
+        replay::register,
         verbs::register,
         verbs_failing::register,
         shape_command::register,

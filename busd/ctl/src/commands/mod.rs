@@ -2,17 +2,25 @@
 
 mod accelerate;
 mod audit;
+mod capture;
 mod explain;
 mod generate;
 mod list;
+mod metrics;
+mod monitor;
 mod pending;
 mod programs;
 mod quota;
+mod replay;
+mod report;
 mod rules;
 mod run;
 mod shape;
+mod stats;
 mod status;
 mod subscribe;
+mod top;
+mod trace;
 pub mod verbs;
 
 use std::process::ExitCode;
@@ -39,6 +47,22 @@ pub enum Command {
     Quota(quota::Quota),
     /// Show the BPF programs and maps
     Programs(programs::Programs),
+    /// Print the messages on the bus
+    Monitor(monitor::Monitor),
+    /// Write the messages on the bus to a pcapng file
+    Capture(capture::Capture),
+    /// Show live which peers and members keep the bus busy
+    Top(top::Top),
+    /// Count messages by member, with histograms of size and recipients
+    Stats(stats::Stats),
+    /// Print the bus's figures as Prometheus text
+    Metrics(metrics::Metrics),
+    /// Show each call with its time to reply, or write a timeline for Perfetto
+    Trace(trace::Trace),
+    /// Write an HTML page about a capture
+    Report(report::Report),
+    /// Play a capture against a private bus, and time it
+    Replay(replay::Replay),
     /// Print the broadcasts that match rules select, through a feed
     Subscribe(subscribe::Subscribe),
     /// Show the shaper's streams, classes and rates, and the guard's drops
@@ -65,6 +89,14 @@ impl Command {
             Self::Pending(command) => command.execute(bus),
             Self::Quota(command) => command.execute(bus),
             Self::Programs(command) => command.execute(bus),
+            Self::Monitor(command) => command.execute(bus),
+            Self::Capture(command) => command.execute(bus),
+            Self::Top(command) => command.execute(bus),
+            Self::Stats(command) => command.execute(bus),
+            Self::Metrics(command) => command.execute(bus),
+            Self::Trace(command) => command.execute(bus),
+            Self::Report(command) => command.execute(bus),
+            Self::Replay(command) => command.execute(bus),
             Self::Subscribe(command) => command.execute(bus),
             Self::Shape(command) => command.execute(bus),
             Self::Verb(command) => command.execute(bus),

@@ -1,0 +1,1 @@
+//! Plays recorded D-Bus traffic against a private bus.
