@@ -8,6 +8,7 @@ mod bus;
 mod commands;
 mod library;
 mod output;
+mod recorded;
 mod survey;
 mod tap;
 mod units;
