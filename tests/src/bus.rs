@@ -38,6 +38,11 @@ impl Bus {
     pub fn spawn(setup: Setup, command: &mut Command) -> Self {
         let mut process = Process::spawn(command);
         let address = process.line();
+        Self::around(setup, process, address)
+    }
+
+    /// The bus that `process` serves at `address`.
+    pub(crate) fn around(setup: Setup, process: Process, address: String) -> Self {
         Self {
             observer: Arc::new(Mutex::new(Client::connect(&address, Via::Unix))),
             process: Mutex::new(process),

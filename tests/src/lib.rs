@@ -1,6 +1,7 @@
 //! The harness of the black-box suites: private buses, raw clients, and a runner that repeats each test on
 //! every [`Target`]. `tests/README.md` lists the environment variables that it reads.
 
+mod broker;
 mod bus;
 mod client;
 mod env;

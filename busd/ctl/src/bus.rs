@@ -17,7 +17,7 @@ pub const SESSION_VARIABLE: &str = "DBUS_SESSION_BUS_ADDRESS";
 const SYSTEM_VARIABLE: &str = "DBUS_SYSTEM_BUS_ADDRESS";
 
 /// The customary time-out of a D-Bus call.
-const TIMEOUT: Duration = Duration::from_secs(25);
+pub const TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Bus (default: $DBUS_SESSION_BUS_ADDRESS if set, else the system bus)")]
@@ -53,6 +53,20 @@ impl Bus {
     /// One more connection, from within [`Self::with_connection`].
     pub async fn connect(&self) -> Result<Connection> {
         connect(&self.addresses(|name| env::var(name).ok())?).await
+    }
+
+    /// What `dial` makes of the first of the bus's addresses that works, for a connection without zbus.
+    pub async fn reach<T>(&self, dial: impl AsyncFn(&Address) -> Result<T>) -> Result<T> {
+        let addresses = self.addresses(|name| env::var(name).ok())?;
+        let mut reached = Err(anyhow!("there is no address"));
+        for address in addresses.split_terminator(';').filter_map(|address| address.parse().ok()) {
+            reached =
+                tokio::time::timeout(TIMEOUT, dial(&address)).await.unwrap_or_else(|late| Err(late.into()));
+            if reached.is_ok() {
+                break;
+            }
+        }
+        reached.with_context(|| format!("cannot connect to {addresses}"))
     }
 
     /// The chosen bus's addresses, separated by semicolons.

@@ -12,6 +12,7 @@ mod recorded;
 mod survey;
 mod tap;
 mod units;
+mod watch;
 
 use std::process::ExitCode;
 

@@ -22,7 +22,7 @@ use crate::output;
 
 pub const INSPECT: &str = "org.busway.Inspect1";
 
-const RIGHT: &str = "that takes the right to monitor the bus: run busdctl as root, or as the bus's user";
+pub const RIGHT: &str = "that takes the right to monitor the bus: run busdctl as root, or as the bus's user";
 
 const POLICY: &str = "the bus's policy denies org.busway.Inspect1: install Busway's org.busway.conf in \
                       /usr/share/dbus-1/system.d, and reload the bus";
