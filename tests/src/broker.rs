@@ -1,5 +1,7 @@
 //! A private dbus-broker, for the tests of tools that must work on any bus.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::process::Command;
 
@@ -33,6 +35,8 @@ impl Bus {
             assert!(broker.is_running(), "{}", broker.log());
             UnixStream::connect(setup.dir().join("bus")).is_ok()
         });
+        // As the other buses leave it: whether another user may connect is up to the policy.
+        fs::set_permissions(setup.dir().join("bus"), fs::Permissions::from_mode(0o777)).expect("chmod");
         Self::around(setup, broker, address)
     }
 }

@@ -58,7 +58,7 @@ pub enum Json {
 static OPTIONS: OnceLock<Options> = OnceLock::new();
 
 /// Whether standard output is a terminal that can do more than print lines.
-static IS_SCREEN: LazyLock<bool> = LazyLock::new(|| {
+pub static IS_SCREEN: LazyLock<bool> = LazyLock::new(|| {
     !cfg!(test) && io::stdout().is_terminal() && env::var_os("TERM").is_some_and(|term| term != "dumb")
 });
 
@@ -162,11 +162,19 @@ pub fn page(text: &str) -> Result<()> {
 
 /// Writes the result of [`printable`], [`paint`], [`fields`], [`json`] or a [`Table`] to standard output.
 pub fn print(text: &str) -> Result<()> {
+    until_closed(stream(text))
+}
+
+/// As [`print`], for a command that has to notice that its reader has gone. It belongs in [`until_closed`].
+pub fn stream(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).context("cannot write to standard output")
+}
+
+/// The result of writing, in which a closed pipe is no error.
+pub fn until_closed(result: Result<()>) -> Result<()> {
+    let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    result.or_else(|error| if error.downcast_ref().is_some_and(is_closed) { Ok(()) } else { Err(error) })
 }
 
 /// Writes one line to standard error.

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use zbus::names::BusName;
 use zbus::{Connection, Type, fdo};
 
-pub use self::peers::{Peer, peers};
+pub use self::peers::{Peer, is_local, peers, process};
 pub use self::process::{Process, command_line};
 pub use self::rule::{Keys, Subject};
 use crate::bus::{DRIVER, ask_busway, ask_driver, is_denial, standard};
@@ -155,6 +155,11 @@ pub async fn rules(connection: &Connection, peer: Option<&str>) -> Result<Listin
         (seniority(&a.connection), &a.text).cmp(&(seniority(&b.connection), &b.text))
     });
     Ok(rules)
+}
+
+/// All rules as they were at one moment: that of the call to GetAllMatchRules.
+pub async fn rules_at_once(connection: &Connection) -> Result<Vec<Rule>> {
+    statistics::rules(connection, None).await
 }
 
 /// Who each connection is.

@@ -1,34 +1,29 @@
 //! The live source of every command that watches traffic: the bus's tap, or else a monitor.
 //!
-//! ```ignore
-//! bus.with_connection(async |connection| {
-//!     let mut watch = Watch::open(bus, connection, &rules, watch::HEADERS, &limits).await?;
-//!     while watch.next_batch(|record| Ok(())).await? {}
-//!     watch.warn_of_losses();
-//! })
-//! ```
+//! It leaves out this program's own questions to the bus. Through a monitor it works out the recipients.
 
+mod audience;
 mod interrupt;
 mod monitor;
+mod roster;
 
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
-use busway_capture::Record;
+use busway_capture::{Delivery, Figures, Header, Identity, Kind, Lane, Record};
 use zbus::Connection;
 
+use self::audience::Audience;
 use self::interrupt::Interrupt;
 use self::monitor::Monitor;
-use crate::bus::{Bus, is_denial};
+use self::roster::{Known, Roster};
+use crate::bus::{Bus, DRIVER, is_denial};
 use crate::tap::Tap;
 use crate::{output, survey};
 
 /// Enough of a message for any header, unless its path is over 800 bytes long.
 pub const HEADERS: usize = 2048;
-
-/// All of a message, or as much as the tap keeps.
-pub const WHOLE: usize = usize::MAX;
 
 /// How long messages gather in the tap.
 const GATHERING: Duration = Duration::from_millis(10);
@@ -47,20 +42,34 @@ pub struct Limits {
     pub limit_messages: Option<NonZeroU64>,
 }
 
+/// What to watch, and for how long.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only the messages that one of these match rules selects, such as "sender='org.example.Name'"
+    #[arg(value_name = "RULE")]
+    pub rules: Vec<String>,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
 enum Source {
     Tap(Tap),
-    Monitor(Box<Monitor>),
+    Monitor(Monitor, Audience),
 }
 
 pub struct Watch {
     source: Source,
     /// The tap lasts as long as this does.
     connection: Connection,
+    roster: Roster,
     interrupt: Interrupt,
+    has_rules: bool,
+    kept: usize,
     start: Instant,
     duration: Duration,
     /// How many more messages are wanted.
     left: u64,
+    is_open: bool,
 }
 
 impl Watch {
@@ -73,24 +82,27 @@ impl Watch {
         kept: usize,
         limits: &Limits,
     ) -> Result<Self> {
-        let source = match Tap::open(connection, rules, kept.min(crate::tap::MAX_KEPT)).await {
-            Ok(Some(tap)) => Source::Tap(tap),
-            Ok(None) => Source::Monitor(Monitor::open(bus, rules, kept).await.map_err(refusal)?.into()),
-            Err(error) => return Err(refusal(error)),
-        };
-        let interrupt = Interrupt::catch()?;
-        output::complain(match source {
-            Source::Tap(_) => "listening through the tap",
-            Source::Monitor(_) => "listening through BecomeMonitor, which tells of no lane, wake-up or loss",
-        });
-        Ok(Self {
+        let source = Source::open(bus, connection, rules, kept).await.map_err(refusal)?;
+        let watch = Self {
             source,
             connection: connection.clone(),
-            interrupt,
+            roster: Roster::read(connection).await?,
+            interrupt: Interrupt::catch()?,
+            has_rules: !rules.is_empty(),
+            kept,
             start: Instant::now(),
             duration: limits.duration.unwrap_or(Duration::MAX),
             left: limits.limit_messages.map_or(u64::MAX, NonZeroU64::get),
-        })
+            is_open: true,
+        };
+        output::complain(match (watch.is_tap(), watch.knows_recipients()) {
+            (true, _) => "listening through the tap",
+            (false, true) => "listening through BecomeMonitor, which tells of no lane, wake-up or loss",
+            (false, false) => {
+                "listening through BecomeMonitor, which tells of no lane, wake-up or loss, nor who gets a broadcast"
+            }
+        });
+        Ok(watch)
     }
 
     /// Hands over what arrives within the next 50 ms at most, oldest first. Gives false with the last batch:
@@ -99,26 +111,87 @@ impl Watch {
         let time_left = self.duration.saturating_sub(self.elapsed());
         let is_last = time_left.is_zero() || self.interrupt.has_come();
         let patience = if is_last { Duration::ZERO } else { time_left.min(TICK) };
-        let counted = |record: Record<'_>| match self.left.checked_sub(1) {
+        let mut counted = |record: Record<'_>| match self.left.checked_sub(1) {
             Some(left) => {
                 self.left = left;
                 each(record)
             }
             None => Ok(()),
         };
-        let is_open = match &mut self.source {
+        let own = self.connection.unique_name().map_or("", |name| name.as_str());
+        match &mut self.source {
             Source::Tap(tap) => {
                 tokio::time::sleep(patience.min(GATHERING)).await;
-                let is_open = !self.connection.is_closed();
-                tap.drain(counted)?;
-                is_open
+                self.is_open = !self.connection.is_closed();
+                tap.drain(|record| {
+                    // Only the daemon's messages tell of peers, unless rules hide those. The rest pass unread.
+                    let is_inline = record.delivery.is_some_and(|delivery| delivery.lane == Lane::Inline);
+                    if self.has_rules || !is_inline {
+                        let header = record.header().unwrap_or_default();
+                        if is_between_bus_and(own, &header) {
+                            return Ok(());
+                        }
+                        self.roster.see(&header);
+                    }
+                    counted(record)
+                })?;
             }
-            Source::Monitor(monitor) => monitor.read(patience, counted).await?,
-        };
-        if !is_open {
-            output::complain("the bus has closed the connection");
+            Source::Monitor(monitor, audience) => {
+                let name = monitor.name.clone();
+                let complete = |record: Record<'_>| {
+                    let (header, message) = (record.header().unwrap_or_default(), record.bytes);
+                    let is_own = is_between_bus_and(own, &header) || is_between_bus_and(&name, &header);
+                    self.roster.see(&header);
+                    audience.see(&header, is_own);
+                    if is_own || !audience.is_wanted(message, &header, &self.roster) {
+                        return Ok(());
+                    }
+                    let recipients = audience.recipients(message, &header, &self.roster);
+                    let delivery = recipients.map(|recipients| Delivery { lane: Lane::Unknown, recipients });
+                    counted(Record { bytes: message.get(..self.kept).unwrap_or(message), delivery, ..record })
+                };
+                self.is_open = monitor.read(patience, complete).await?;
+            }
         }
-        Ok(is_open && !is_last && self.left > 0)
+        self.roster.inquire(&self.connection);
+        Ok(self.is_open && !is_last && self.left > 0)
+    }
+
+    pub fn is_tap(&self) -> bool {
+        matches!(self.source, Source::Tap(_))
+    }
+
+    /// Whether it can tell who gets a broadcast.
+    pub fn knows_recipients(&self) -> bool {
+        match &self.source {
+            Source::Tap(_) => true,
+            Source::Monitor(_, audience) => audience.knows_rules(),
+        }
+    }
+
+    /// A sum over messages of all kinds, as far as this source bears it out. Recipients would be too few without
+    /// the broadcasts', and what is known of every message is zero for none.
+    pub fn vouch(&self, sum: &Figures) -> Figures {
+        let zero = self.is_tap().then_some(0);
+        Figures {
+            recipients: sum
+                .recipients
+                .or((sum.messages == 0).then_some(0))
+                .filter(|_| self.knows_recipients()),
+            wakeups: sum.wakeups.or(zero),
+            inline: sum.inline.or(zero),
+            ..*sum
+        }
+    }
+
+    /// Who has or had this unique name. A process that leaves within a batch or two stays unknown.
+    pub fn peer(&self, name: &str) -> Option<&Known> {
+        self.roster.peer(name)
+    }
+
+    /// What has been learnt of peers since the last call. The first call has all who were there at the start.
+    pub fn introductions(&mut self) -> impl Iterator<Item = Identity> {
+        self.roster.news()
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -129,7 +202,7 @@ impl Watch {
     pub fn lost(&self) -> Option<u64> {
         match &self.source {
             Source::Tap(tap) => Some(tap.lost()),
-            Source::Monitor(_) => None,
+            Source::Monitor(..) => None,
         }
     }
 
@@ -137,6 +210,42 @@ impl Watch {
         if let Some(lost @ 1..) = self.lost() {
             output::complain(&format!("messages lost: {lost}; narrow the watch with a match rule"));
         }
+    }
+}
+
+impl Drop for Watch {
+    /// Only now, since `top` has the screen until then.
+    fn drop(&mut self) {
+        if !self.is_open {
+            output::complain("the bus has closed the connection");
+        }
+    }
+}
+
+impl Source {
+    async fn open(bus: &Bus, connection: &Connection, rules: &[String], kept: usize) -> Result<Self> {
+        if let Some(tap) = Tap::open(connection, rules, kept.min(crate::tap::MAX_KEPT)).await? {
+            return Ok(Self::Tap(tap));
+        }
+        let more = audience::BOOKKEEPING.into_iter().filter(|_| !rules.is_empty()).map(String::from);
+        let monitor = Monitor::open(bus, &rules.iter().cloned().chain(more).collect::<Vec<_>>()).await?;
+        Ok(Self::Monitor(monitor, Audience::read(connection, rules).await))
+    }
+}
+
+/// Whether the message is from that peer, or from the bus to it or about it.
+fn is_between_bus_and(peer: &str, header: &Header<'_>) -> bool {
+    header.sender == Some(peer)
+        || header.sender == Some(DRIVER) && header.destination == Some(peer)
+        || roster::change_of_owner(header).is_some_and(|(name, _)| name == peer)
+}
+
+/// A type of message as match rules and busctl name it.
+pub fn type_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Call => "method_call",
+        Kind::Return => "method_return",
+        other => other.name(),
     }
 }
 

@@ -35,7 +35,7 @@ impl Subscribe {
             while left > 0 {
                 let line = match source.next().await {
                     Ok(Some(Event::Signal(signal))) => describe(&signal).inspect(|_| left -= 1),
-                    Ok(Some(Event::Lost(count))) => describe_loss(count),
+                    Ok(Some(Event::Lost(count))) => describe_loss(count, "signal"),
                     Ok(None) | Err(zbus::Error::InputOutput(_)) if connection.is_closed() => {
                         bail!("the bus has closed the connection")
                     }
@@ -127,7 +127,7 @@ fn describe(signal: &Message) -> Result<String> {
             ("interface", interface.into()),
             ("member", member.into()),
         ];
-        return message_json(&fields, &body);
+        return message_json(&fields.map(|(key, value)| (key, Some(value))), Some(&body));
     }
     let time = humantime::format_rfc3339_millis(now).to_string();
     let names = [sender, path, interface].map(output::printable);
@@ -137,10 +137,10 @@ fn describe(signal: &Message) -> Result<String> {
     Ok(words.collect::<Vec<_>>().join(" ") + "\n")
 }
 
-fn describe_loss(count: u64) -> Result<String> {
+pub(super) fn describe_loss(count: u64, thing: &str) -> Result<String> {
     if output::wants_json() {
         return output::json(&json!({ "type": "lost", "count": count }));
     }
-    let signals = if count == 1 { "signal" } else { "signals" };
-    Ok(output::paint(DOUBTFUL, &format!("-- {count} {signals} lost --")) + "\n")
+    let plural = if count == 1 { "" } else { "s" };
+    Ok(output::paint(DOUBTFUL, &format!("-- {count} {thing}{plural} lost --")) + "\n")
 }

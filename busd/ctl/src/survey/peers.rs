@@ -129,10 +129,7 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
     peers.rows.sort_by(|a, b| seniority(&a.connection).cmp(&seniority(&b.connection)));
     peers.rows.dedup_by(|a, b| a.connection == b.connection);
 
-    // Across TCP, a proxy or a PID namespace, the bus's numbers name other processes than they do here.
-    let own_name = connection.unique_name().map_or("", |name| name.as_str());
-    let is_local =
-        credentials(connection, own_name).await.is_ok_and(|own| own.pid == Some(std::process::id()));
+    let is_local = is_local(connection).await;
     let mut users = HashMap::new();
     for peer in &mut peers.rows {
         peer.names.sort_unstable();
@@ -142,6 +139,20 @@ pub async fn peers(connection: &Connection, only: Option<&str>) -> Result<Listin
         }
     }
     Ok(peers)
+}
+
+/// Across TCP, a proxy or a PID namespace, the bus's numbers name other processes than they do here.
+pub async fn is_local(connection: &Connection) -> bool {
+    let own_name = connection.unique_name().map_or("", |name| name.as_str());
+    credentials(connection, own_name).await.is_ok_and(|own| own.pid == Some(std::process::id()))
+}
+
+/// The process of one peer, for the price of one call.
+pub async fn process(connection: &Connection, name: &str, is_local: bool) -> Process {
+    match credentials(connection, name).await.unwrap_or_default().pid {
+        Some(pid) if is_local => Process::read(pid),
+        pid => Process { pid, ..Process::default() },
+    }
 }
 
 pub(super) async fn is_listed(connection: &Connection, name: &str) -> bool {

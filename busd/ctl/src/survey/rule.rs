@@ -1,9 +1,10 @@
 //! The keys of a match rule, as a bus lists it.
 
+use std::borrow::Cow;
 use std::fmt;
 
-#[derive(Clone)]
-pub struct Keys<'a>(Vec<(&'a str, String)>);
+#[derive(Clone, PartialEq)]
+pub struct Keys<'a>(Vec<(Cow<'a, str>, String)>);
 
 /// A message, as far as a rule can ask about it.
 pub struct Subject<'a> {
@@ -20,7 +21,23 @@ pub struct Subject<'a> {
 
 impl<'a> Keys<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        busway_core::split_rule(text).map(Self)
+        Some(Self(
+            busway_core::split_rule(text)?.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        ))
+    }
+
+    /// The form in which two rules are equal if RemoveMatch takes one for the other.
+    pub fn canonical(&self) -> Keys<'static> {
+        let telling = self.iter().filter(|&pair| pair != ("eavesdrop", "false"));
+        let mut pairs: Vec<_> = telling.map(|(key, value)| (key.to_owned().into(), value.into())).collect();
+        pairs.sort_unstable();
+        Keys(pairs)
+    }
+
+    /// About how many bytes of memory it takes.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + self.0.iter().map(|pair| size_of_val(pair) + pair.0.len() + pair.1.len()).sum::<usize>()
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -28,12 +45,12 @@ impl<'a> Keys<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (*key, value.as_str()))
+        self.0.iter().map(|(key, value)| (&**key, value.as_str()))
     }
 
     pub fn with(self, key: &'a str, value: &str) -> Self {
         let mut keys = self.without(key);
-        keys.0.push((key, value.into()));
+        keys.0.push((key.into(), value.into()));
         keys
     }
 

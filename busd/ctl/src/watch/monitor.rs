@@ -34,13 +34,14 @@ pub struct Monitor {
     socket: Box<dyn Socket>,
     /// What has been read and not handed over.
     input: Vec<u8>,
-    kept: usize,
+    /// The unique name that it had.
+    pub name: String,
 }
 
 impl Monitor {
-    pub async fn open(bus: &Bus, rules: &[String], kept: usize) -> Result<Self> {
+    pub async fn open(bus: &Bus, rules: &[String]) -> Result<Self> {
         let (socket, greeting) = bus.reach(dial).await?;
-        let mut monitor = Self { socket, input: Vec::new(), kept };
+        let mut monitor = Self { socket, input: Vec::new(), name: String::new() };
         let silence = |_| anyhow!("no answer within {} seconds", TIMEOUT.as_secs());
         timeout(TIMEOUT, monitor.begin(&greeting, rules)).await.map_err(silence)??;
         Ok(monitor)
@@ -59,10 +60,10 @@ impl Monitor {
             Message::method_call(DRIVER_PATH, member).destination(DRIVER).interface(interface)
         };
         self.socket.write_all(call(DRIVER, "Hello").build(&())?.data()).await?;
-        self.reply().await?;
+        self.name = self.reply().await?.body().deserialize()?;
         let request = call("org.freedesktop.DBus.Monitoring", "BecomeMonitor").build(&(rules, 0_u32))?;
         self.socket.write_all(request.data()).await?;
-        self.reply().await
+        self.reply().await.map(drop)
     }
 
     async fn line(&mut self) -> Result<String> {
@@ -73,7 +74,7 @@ impl Monitor {
     }
 
     /// Waits for the bus's answer to the one call that is open, and drops what comes before it.
-    async fn reply(&mut self) -> Result<()> {
+    async fn reply(&mut self) -> Result<Message> {
         loop {
             let Some(len) = first_message(&self.input)?.map(<[u8]>::len) else {
                 self.await_input().await?;
@@ -84,7 +85,7 @@ impl Monitor {
             };
             match message.message_type() {
                 _ if message.header().sender().is_none_or(|sender| sender != DRIVER) => {}
-                Type::MethodReturn => return Ok(()),
+                Type::MethodReturn => return Ok(message),
                 Type::Error => return Err(zbus::Error::from(message).into()),
                 Type::MethodCall | Type::Signal => {}
             }
@@ -128,8 +129,7 @@ impl Monitor {
         let (time, mut done) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), 0);
         while let Some(message) = first_message(&self.input[done..])? {
             done += message.len();
-            let bytes = message.get(..self.kept).unwrap_or(message);
-            each(Record { time, len: message.len(), bytes, delivery: None })?;
+            each(Record { time, len: message.len(), bytes: message, delivery: None })?;
         }
         if done > 0 {
             self.input.drain(..done);

@@ -67,14 +67,19 @@ pub fn print_json(value: &Value) -> Result<()> {
     Printer::print(|out| json(out, 0, value).and_then(|()| writeln!(out)))
 }
 
-/// A message as `busctl monitor --json` has it: these fields, and then its payload.
-pub fn message_json(fields: &[(&str, Value)], Body(values): &Body) -> Result<String> {
-    let (mut text, entries) = (String::new(), fields.iter().map(|(key, value)| (*key, Some(value))));
-    json_container(&mut text, 0, ['{', '}'], entries.chain([("payload", None)]), |out, (key, value)| {
+/// A message as `busctl monitor --json` has it: these fields, and then its payload. `None` is null.
+pub fn message_json(fields: &[(&str, Option<Value>)], body: Option<&Body>) -> Result<String> {
+    let entries =
+        fields.iter().map(|(key, value)| (*key, value.as_ref(), None)).chain([("payload", None, body)]);
+    let mut text = String::new();
+    json_container(&mut text, 0, ['{', '}'], entries, |out, (key, value, body)| {
         json_key(out, key)?;
-        match value {
-            Some(value) => json(out, 1, value),
-            None => json_typed(out, 1, &signature_of(values), |out| json_list(out, 2, values)),
+        match (value, body) {
+            (Some(value), _) => json(out, 1, value),
+            (_, Some(Body(values))) => {
+                json_typed(out, 1, &signature_of(values), |out| json_list(out, 2, values))
+            }
+            (None, None) => out.write_str("null"),
         }
     })?;
     Ok(text + "\n")

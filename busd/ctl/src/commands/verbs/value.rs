@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::ser::{Serialize, SerializeTuple, Serializer};
+use zbus::wire::{Endian, serialized};
 use zbus::{DynamicType, Message, Signature};
 
 /// A value takes far more memory here than in a message. An array of bytes counts as one.
@@ -87,12 +88,24 @@ impl Body {
         Self::within(message, MAX_VALUES)
     }
 
+    /// The body of a message that was only watched. Its descriptors are not here, so they stay indices.
+    pub fn from_bytes(signature: &str, bytes: &[u8], big_endian: bool) -> Result<Self> {
+        let signature =
+            if signature.is_empty() { Signature::Unit } else { format!("({signature})").parse()? };
+        let context = serialized::Context::new(if big_endian { Endian::Big } else { Endian::Little }, 0);
+        Self::read(&signature, &serialized::Data::new(bytes, context), MAX_VALUES)
+    }
+
     fn within(message: &Message, values: usize) -> Result<Self> {
         let body = message.body();
+        Self::read(body.signature(), body.data(), values)
+    }
+
+    fn read(signature: &Signature, body: &serialized::Data<'_, '_>, values: usize) -> Result<Self> {
         let (allowance, mut offset, mut values) = (Cell::new(values), 0, Vec::new());
-        for signature in types_in(body.signature()) {
-            let rest = body.data().slice(offset.min(body.len())..);
-            let reader = Reader { signature, allowance: &allowance };
+        for signature in types_in(signature) {
+            let rest = body.slice(offset.min(body.len())..);
+            let reader = Reader { signature, allowance: &allowance, has_fds: !body.fds().is_empty() };
             let (value, len) = rest.deserialize_with_seed(reader).context("cannot read the reply")?;
             values.push(value);
             offset += len;
@@ -148,6 +161,7 @@ impl Serialize for Value {
 struct Reader<'a> {
     signature: &'a Signature,
     allowance: &'a Cell<usize>,
+    has_fds: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -172,6 +186,9 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
         self.allowance.set(self.allowance.get().checked_sub(cost).ok_or_else(too_many)?);
         match self.signature {
             Signature::Array(element) if **element == Signature::U8 => input.deserialize_bytes(self),
+            Signature::Fd if !self.has_fds => {
+                de::Deserialize::deserialize(input).map(|index: u32| Value::Fd(index.cast_signed()))
+            }
             _ => input.deserialize_any(self),
         }
     }
@@ -235,7 +252,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
             }
             _ => {
                 let signature: Signature = input.next_element()?.ok_or_else(missing)?;
-                let reader = Reader { signature: &signature, allowance: self.allowance };
+                let reader = Reader { signature: &signature, ..self };
                 Ok(Value::Variant(input.next_element_seed(reader)?.ok_or_else(missing)?.into()))
             }
         }
