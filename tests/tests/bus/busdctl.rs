@@ -48,12 +48,12 @@ fn busdctl(args: &[&str]) -> Command {
     command
 }
 
-fn ctl(address: &str, args: &[&str]) -> Command {
+pub fn ctl(address: &str, args: &[&str]) -> Command {
     busdctl(&[&["--address", address], args].concat())
 }
 
 /// The user may have no way to the build directory, so it runs a copy.
-fn ctl_as(user: &User, bus: &Bus, args: &[&str]) -> Command {
+pub fn ctl_as(user: &User, bus: &Bus, args: &[&str]) -> Command {
     let copy = bus.dir().join("busdctl");
     if !copy.exists() {
         run(Command::new("install").arg(binary("busdctl")).arg(&copy)).success();
