@@ -103,6 +103,7 @@ pub(crate) fn open(map: &Map) -> Option<(&'static str, &MapData)> {
     Some(match map {
         Map::Array(data) => ("array", data),
         Map::HashMap(data) => ("hash", data),
+        Map::HashOfMaps(data) => ("hash_of_maps", data),
         Map::LpmTrie(data) => ("lpm_trie", data),
         Map::LruHashMap(data) => ("lru_hash", data),
         Map::PerCpuArray(data) => ("percpu_array", data),

@@ -9,7 +9,7 @@ use aya::maps::{Map, MapData, MapError, RingBuf, SkStorage, SockMap};
 use busway_shared::lane::maps::{
     Atom, Control, Decision, Identity, MAX_RULES, Name, NewStorage, Order, Rule, RuleKey, answer,
 };
-use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId};
+use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId, Members};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -36,6 +36,7 @@ pub struct Kernel {
     sockets: SockMap<MapData>,
     storage: SkStorage<MapData, Plain<NewStorage>>,
     names: Table<u64, Plain<Name>>,
+    pools: Table<u64, Plain<Members>>,
     rules: Table<Plain<RuleKey>, Plain<Rule>>,
     atoms: Table<u64, Plain<Atom>>,
     decisions: Table<Plain<Decision>, u64>,
@@ -57,6 +58,7 @@ impl Kernel {
             sockets: typed(next()?)?,
             storage: typed(next()?)?,
             names: typed(next()?)?,
+            pools: typed(next()?)?,
             rules: typed(next()?)?,
             atoms: typed(next()?)?,
             decisions: typed(next()?)?,
@@ -97,6 +99,16 @@ impl Kernel {
     pub fn remove_name(&mut self, hash: u64) {
         // It fails only if there is no such name.
         let _ = self.names.remove(&hash);
+    }
+
+    /// The name under this hash must then stand for [`LaneId::SEVERAL`].
+    pub fn insert_pool(&mut self, hash: u64, members: Members) -> io::Result<()> {
+        self.pools.insert(hash, Plain(members)).map_err(system_error)
+    }
+
+    pub fn remove_pool(&mut self, hash: u64) {
+        // It fails only if there is no such pool.
+        let _ = self.pools.remove(&hash);
     }
 
     pub fn insert_rule(&mut self, key: RuleKey, rule: Rule) -> io::Result<()> {

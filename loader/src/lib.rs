@@ -14,6 +14,7 @@ mod programs;
 mod self_test;
 mod sys;
 mod table;
+mod tap;
 pub mod traffic;
 
 pub use cause::Cause;
@@ -24,3 +25,4 @@ pub use kernel::{Kernel, Probed};
 pub use network::{Network, Pair, RESERVE};
 pub use programs::{Handles, Programs};
 pub use sys::release_memory;
+pub use tap::MappedRing;

@@ -15,8 +15,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../busway.bpf.o");
 
 /// The maps in the order of their [`Handles`]. The [`Inventory`] and the injector's socket follow them.
-const MAPS: [&str; 10] =
-    ["CONTROL", "CELLS", "HITS", "SOCKETS", "STORAGE", "NAMES", "RULES", "ATOMS", "DECISIONS", "DOORBELL"];
+const MAPS: [&str; 11] = [
+    "CONTROL",
+    "CELLS",
+    "HITS",
+    "SOCKETS",
+    "STORAGE",
+    "NAMES",
+    "POOLS",
+    "RULES",
+    "ATOMS",
+    "DECISIONS",
+    "DOORBELL",
+];
 
 /// Where the programs are attached, in words.
 const PLACES: [(&str, &str); 2] = [
@@ -31,7 +42,7 @@ pub struct Handles(pub Vec<OwnedFd>);
 
 /// The loaded programs. Dropping them takes the router from sockets that enter the map afterwards.
 pub struct Programs {
-    _attached: Ebpf,
+    pub(crate) ebpf: Ebpf,
 }
 
 impl Programs {
@@ -65,7 +76,7 @@ impl Programs {
             let framer = framer::load(&mut ebpf, &kernel, network);
             handles.0.splice(..0, framer.map_err(|error| Cause::from_load(&error))?);
         }
-        Ok((Self { _attached: ebpf }, handles))
+        Ok((Self { ebpf }, handles))
     }
 }
 

@@ -3,9 +3,9 @@
 //! It runs on two lanes of its own, and leaves the maps as it found them.
 
 use crate::{Kernel, Network, Pair, Probed};
-use busway_shared::index;
-use busway_shared::lane::maps::{Identity, Name, Order};
-use busway_shared::lane::{Atomic, Decline, LaneId};
+use busway_shared::index::{self, Bucket, Shape};
+use busway_shared::lane::maps::{Control, Identity, Name, Order, Rule, RuleKey};
+use busway_shared::lane::{Atomic, Decline, Hits, LaneId};
 use busway_shared::wire;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io::{self, IoSlice};
@@ -53,6 +53,7 @@ pub fn run(kernel: &mut Kernel, network: &Network) -> io::Result<()> {
     kernel.control().max_message.store(u64::MAX);
 
     check_router(kernel, &pairs[0], &pairs[1])?;
+    check_multicast(kernel, &pairs)?;
     check_injector(kernel, &pairs[1])?;
 
     kernel.remove_name(name);
@@ -67,11 +68,7 @@ pub fn run(kernel: &mut Kernel, network: &Network) -> io::Result<()> {
 }
 
 fn check_router(kernel: &Kernel, sender: &Pair, recipient: &Pair) -> io::Result<()> {
-    let offer = |message: &[u8]| {
-        let write = [message, &wire::trailer(0)].concat();
-        rustix::net::send(&sender.near, &write, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
-            == Ok(message.len())
-    };
+    let offer = |message: &[u8]| offer(sender, message);
     let declined = |message: &[u8], reason| !offer(message) && kernel.control().declines(reason) == 1;
     let message = signal(b'0', true);
 
@@ -83,6 +80,29 @@ fn check_router(kernel: &Kernel, sender: &Pair, recipient: &Pair) -> io::Result<
     expect(declined(&message, Decline::Window), "it does not count the bytes in a socket's queue")?;
     expect(read(recipient) == message.repeat(2), "queued messages were damaged")?;
     expect(offer(&message) && read(recipient) == message, "it does not count the bytes that were read")
+}
+
+fn check_multicast(kernel: &mut Kernel, pairs: &[Pair; 2]) -> io::Result<()> {
+    let (shape, hash) = Shape::of(kernel.control().seed.load(), false, std::iter::empty());
+    let keys = [0, 1].map(|position| RuleKey { bucket: Bucket { hash, sender: 0 }, position });
+    for (key, lane) in keys.into_iter().zip([RECIPIENT, SENDER]) {
+        kernel.insert_rule(key, Rule::new(lane, &[]))?;
+    }
+    kernel.control().shapes[0].store(shape.to_bits());
+    kernel.control().shape_count.store(1);
+    let message = signal(b'0', false);
+    let is_whole = offer(&pairs[0], &message) && pairs.iter().all(|pair| read(pair) == message);
+
+    keys.into_iter().for_each(|key| kernel.remove_rule(key));
+    let Control { shape_count, multicast, .. } = kernel.control();
+    [shape_count, &multicast.broadcasts, &multicast.deliveries].into_iter().for_each(|word| word.store(0));
+    kernel.hits(0).into_iter().for_each(Hits::reset);
+    expect(is_whole, "a broadcast did not reach two recipients")
+}
+
+fn offer(sender: &Pair, message: &[u8]) -> bool {
+    let write = [message, &wire::trailer(0)].concat();
+    rustix::net::send(&sender.near, &write, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) == Ok(message.len())
 }
 
 fn check_injector(kernel: &Kernel, recipient: &Pair) -> io::Result<()> {

@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use busway_shared::lane::maps::{Atom, Control, Decision, Name, NewStorage, Offsets, Rule, RuleKey};
-use busway_shared::lane::{Cell, Hits};
+use busway_shared::lane::{Cell, Hits, Members};
 use busway_shared::mailbox::Mailbox;
+use busway_shared::tap::Ring;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::thread::UnshareFlags;
 use std::io;
@@ -23,7 +24,7 @@ macro_rules! plain {
         unsafe impl aya::Pod for Plain<$name> {}
     )*};
 }
-plain!(Atom, Decision, Name, NewStorage, Offsets, Rule, RuleKey);
+plain!(Atom, Decision, Members, Name, NewStorage, Offsets, Rule, RuleKey);
 
 /// A type that may lie in memory which the kernel changes.
 ///
@@ -40,6 +41,8 @@ unsafe impl Shared for Control {}
 unsafe impl Shared for Hits {}
 // SAFETY: it consists of atomic words only.
 unsafe impl Shared for Mailbox {}
+// SAFETY: it consists of atomic words only.
+unsafe impl Shared for Ring {}
 
 /// The first `N` values of an array map, in this process's memory.
 pub struct Mapping<T: Shared, const N: usize>(NonNull<[T; N]>);

@@ -63,6 +63,13 @@ impl Bus {
         }
     }
 
+    /// One of the groups of counters, such as `Multicast`.
+    pub fn totals(&self, group: &str) -> BTreeMap<String, u64> {
+        let status = self.ask(Message::driver("GetStatus").interface("org.busway.Bus1")).value();
+        let totals = status.get(group).unwrap_or_else(|| panic!("no {group} in {status:?}"));
+        totals.entries().map(|(name, count)| (name.into(), count.number())).collect()
+    }
+
     /// Counts an exchange's messages. Reading the counters beforehand also lets the daemon settle.
     pub fn measure(&self, exchange: impl FnOnce()) -> Traffic {
         let before = self.status();

@@ -85,7 +85,7 @@ fn is_unwanted(number: u32, mailbox: &'static Mailbox, len: usize) -> Option<()>
     let fence = || mailbox.framed.add(0);
     let generation = control.generation.settled()?;
     fence();
-    require(control.watchers.load() == 0 && len as u64 <= control.max_message.load())?;
+    require(control.watchers.load() | control.taps.load() == 0 && len as u64 <= control.max_message.load())?;
 
     // SAFETY: as for the mailbox. Only the runs on its one socket use it, and the socket's lock keeps them apart.
     let Scratch { matcher, search, validator } = unsafe { &mut *SCRATCH.get_ptr_mut(number)?.cast() };
@@ -93,8 +93,8 @@ fn is_unwanted(number: u32, mailbox: &'static Mailbox, len: usize) -> Option<()>
     require(!summary.has(field::DESTINATION) && summary.unix_fds == 0 && summary.reply_serial == 0)?;
     require(summary.hash(field::INTERFACE) != control.peer_interface.load())?;
     search.matched.clear();
-    let subscriber = search.subscriber(message, summary, &sender, control, matcher, maps::rule);
-    require(matches!(subscriber, Ok(None)))?;
+    search.find_subscribers(message, summary, &sender, control, matcher, maps::rule).ok()?;
+    require(search.recipients.is_empty())?;
     fence();
     require(control.generation.settled()? == generation)
 }

@@ -10,10 +10,12 @@ mod injector;
 mod journal;
 mod kernel;
 mod maps;
+mod multicast;
 mod permit;
 mod repeat;
 mod resolve;
 mod router;
+mod tap;
 mod write;
 
 use aya_ebpf::macros::{sk_msg, stream_parser, stream_verdict};

@@ -3,11 +3,12 @@
 
 use crate::write::Write;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
-use aya_ebpf::btf_maps::{Array, HashMap, RingBuf, SkStorage, SockMap};
+use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, RingBuf, SkStorage, SockMap};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
 use busway_shared::lane::maps::{self, Atom, Control, Decision, Name, Rule, RuleKey, Storage};
-use busway_shared::lane::{Cell, Hits, LANES, LaneId};
+use busway_shared::lane::{Cell, Hits, LANES, LaneId, Members};
+use busway_shared::tap::{self, Ring};
 use core::ptr;
 
 pub const fn words<T>() -> usize {
@@ -37,6 +38,10 @@ static CELLS: Array<[u64; words::<Cell>()], LANES, MAPPED> = Array::new();
 #[btf_map]
 static NAMES: HashMap<u64, [u64; words::<Name>()], { maps::MAX_NAMES }, TABLE> = HashMap::new();
 
+/// Under the keys of their names.
+#[btf_map]
+static POOLS: HashMap<u64, [u64; words::<Members>()], { maps::MAX_POOLS }, TABLE> = HashMap::new();
+
 #[btf_map]
 static RULES: HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], { maps::MAX_RULES }, TABLE> =
     HashMap::new();
@@ -51,6 +56,10 @@ static ATOMS: HashMap<u64, [u64; words::<Atom>()], { maps::MAX_ATOMS }, TABLE> =
 /// A set: its values mean nothing.
 #[btf_map]
 static DECISIONS: HashMap<[u64; words::<Decision>()], u64, { maps::MAX_DECISIONS }, TABLE> = HashMap::new();
+
+/// By slot. A ring is made when it is asked for, so that an unwatched bus has no memory in any.
+#[btf_map]
+static TAPS: HashOfMaps<u32, Array<[u64; words::<Ring>()], 1, MAPPED>, { tap::TAPS }> = HashOfMaps::new();
 
 /// Wakes the daemon. It then looks at every peer that it waits for, so a full ring loses nothing.
 #[btf_map]
@@ -79,6 +88,19 @@ pub fn hits(rule: u32) -> Option<&'static Hits> {
 pub fn name(hash: u64) -> Option<&'static Name> {
     // SAFETY: the value has the type's size, any bits are valid, and its memory outlives this run.
     NAMES.get_ptr(hash).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn pool(hash: u64) -> Option<&'static Members> {
+    // SAFETY: as for `name`.
+    POOLS.get_ptr(hash).map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "there are few slots")]
+pub fn tap(slot: usize) -> Option<&'static Ring> {
+    // SAFETY: as for `name`. The kernel frees a ring only after the runs that could have found it.
+    unsafe { TAPS.get_value_ptr_mut(&(slot as u32), &0).map(|value| &*value.cast()) }
 }
 
 #[inline(always)]

@@ -4,22 +4,26 @@ use crate::maps;
 use crate::write::Write;
 use busway_shared::frame::field;
 use busway_shared::lane::maps::{Atom, Control, Decision};
-use busway_shared::lane::{Atomic, Cell, Decline};
+use busway_shared::lane::{Atomic, Cell, Decline, Fanout, Recipients};
 use busway_shared::rule::Matcher;
 use busway_shared::validate::Summary;
 
-/// Declines unless policy is known to let this message pass between these peers.
+/// Declines unless policy is known to let this message pass from the sender to each recipient.
 #[inline(always)]
 pub fn check(
-    write: Write,
-    summary: &Summary,
-    (sender, recipient): (&Cell, &Cell),
+    (write, summary): (Write, &Summary),
+    (sender, recipients): (&Cell, &Recipients),
     control: &Control,
-    matcher: &mut Matcher,
+    (matcher, fanout): (&mut Matcher, &mut Fanout),
     decision: &mut Decision,
 ) -> Result<(), Decline> {
-    (decision.sender_class, decision.recipient_class) = (sender.class(), recipient.class());
-    if decision.sender_class == Decision::UNRESTRICTED && decision.recipient_class == Decision::UNRESTRICTED {
+    decision.sender_class = sender.class();
+    let is_free = |sender_class, recipient: &Cell| {
+        sender_class == Decision::UNRESTRICTED && recipient.class() == Decision::UNRESTRICTED
+    };
+    if recipients.len() == 1
+        && recipients.get(0).and_then(maps::cell).is_some_and(|only| is_free(decision.sender_class, only))
+    {
         return Ok(());
     }
     decision.kind = summary.kind.into();
@@ -28,7 +32,13 @@ pub fn check(
     decision.interface = atom(write, summary, field::INTERFACE, control, matcher)?;
     decision.member = atom(write, summary, field::MEMBER, control, matcher)?;
     decision.error_name = atom(write, summary, field::ERROR_NAME, control, matcher)?;
-    Decline::Policy.unless(maps::is_permitted(decision))
+    let decision = core::cell::Cell::from_mut(decision);
+    fanout.each(recipients, write, move |_, _, _, recipient| {
+        // SAFETY: no other reference to it is in use while this runs.
+        let decision = unsafe { &mut *decision.as_ptr() };
+        decision.recipient_class = recipient.class();
+        Decline::Policy.unless(is_free(decision.sender_class, recipient) || maps::is_permitted(decision))
+    })
 }
 
 /// What a field is to the policy.

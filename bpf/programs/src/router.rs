@@ -1,14 +1,14 @@
-//! The router: carries a message from its sender's write into its recipient's socket, or declines.
+//! The router: carries a message from its sender's write into its recipients' sockets, or declines.
 //!
 //! It trusts nothing that the client wrote. Identity is in the socket's storage, and a trailer counts only if
 //! it bears the nonce that the router put there.
 
 use crate::resolve;
 use crate::write::Write;
-use crate::{journal, kernel, maps, permit};
+use crate::{journal, kernel, maps, multicast, permit, tap};
 use busway_shared::frame::{FIXED_LEN, field, kind};
 use busway_shared::lane::maps::{Control, Storage};
-use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, NAME_WORDS, Ticket};
+use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, Flight, LaneId, NAME_WORDS, Recipients, Ticket};
 use busway_shared::source::Words;
 use busway_shared::validate::{Fault, Summary};
 use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
@@ -19,6 +19,8 @@ const NONCE: usize = 8;
 enum Outcome {
     /// Redirect this many bytes to the socket aimed at.
     Deliver(u32),
+    /// Serve the multicast's next recipient.
+    Fan,
     Done,
 }
 
@@ -32,7 +34,7 @@ pub fn run(write: Write) -> u32 {
     };
     match route(write, control, storage) {
         Ok(Outcome::Deliver(len)) => return write.deliver(len),
-        Ok(Outcome::Done) => {}
+        Ok(_) => {}
         Err(reason) => {
             control.count_decline(reason);
             storage.journal.count_decline(reason);
@@ -46,25 +48,36 @@ fn route(write: Write, control: &'static Control, storage: &mut Storage) -> Resu
     let sender = maps::cell(storage.identity.lane).ok_or(Decline::Socket)?;
     let size = write.size() as usize;
     if size == TRAILER_LEN {
-        return finish(write, storage, sender);
+        return finish(write, control, storage, sender);
     }
     Decline::Frame.unless((FIXED_LEN + TRAILER_LEN..=MAX_WRITE).contains(&size))?;
-    Decline::Frame.unless((size - TRAILER_LEN) as u64 <= control.max_message.load())?;
     Decline::Socket.unless(kernel::writer_is_plain(write))?;
     Decline::Memory.unless(write.pull())?;
-    forward(write, size - TRAILER_LEN, control, storage, sender)
+    let len = size - TRAILER_LEN;
+    if write.word(len + NONCE) == storage.identity.nonce {
+        // This run on the original proves that the copy before it was delivered.
+        Decline::Frame.unless(sender.flight().is_some_and(Flight::is_multicast))?;
+        storage.fanout.served(&storage.search.recipients, write);
+    } else {
+        match forward(write, len, control, storage, sender)? {
+            Outcome::Fan => {}
+            outcome => return Ok(outcome),
+        }
+    }
+    multicast::serve(write, len, &control.multicast, storage).map(Outcome::Deliver)
 }
 
 /// The run on the trailer proves that the message before it was delivered.
 #[inline(always)]
-fn finish(write: Write, storage: &mut Storage, sender: &Cell) -> Result<Outcome, Decline> {
+fn finish(write: Write, control: &Control, storage: &mut Storage, sender: &Cell) -> Result<Outcome, Decline> {
     // Where the first pull did not lift the guard on spliced pages, the trailer cannot be read without another.
     Decline::Memory.unless(write.pull())?;
     Decline::Frame.unless(write.word(NONCE) == storage.identity.nonce)?;
     let flight = sender.flight().ok_or(Decline::Frame)?;
-    let recipient = maps::cell(flight.recipient()).ok_or(Decline::Frame)?;
     journal::count_hits(write, &mut storage.search.matched);
-    if flight.arrive(sender, recipient) {
+    if flight.is_multicast() {
+        multicast::finish(write, (flight, sender), &control.multicast, storage);
+    } else if flight.arrive(sender, maps::cell(flight.recipient()).ok_or(Decline::Frame)?) {
         maps::wake_daemon();
     }
     Ok(Outcome::Done)
@@ -76,9 +89,12 @@ fn forward(
     write: Write,
     len: usize,
     control: &'static Control,
-    Storage { identity, journal, matcher, search, decision, validator }: &mut Storage,
+    storage: &mut Storage,
     sender: &Cell,
 ) -> Result<Outcome, Decline> {
+    let Storage { identity, journal, matcher, search, decision, fanout, copying, choice, tapping, validator } =
+        storage;
+    Decline::Frame.unless(len as u64 <= control.max_message.load())?;
     let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
     // Only with a ticket: until then they may be those of another thread's flight.
     search.matched.clear();
@@ -93,39 +109,58 @@ fn forward(
     Decline::Sender.unless(names_its_sender(write, summary, sender))?;
     let (duty, serial) = Duty::of(summary)?;
 
-    let lane = if summary.has(field::DESTINATION) {
-        let lane = resolve::destination(write, summary, matcher)?;
+    // Kept in the storage, or the verifier would follow all that comes after once for each value.
+    choice.is_made = false;
+    if summary.has(field::DESTINATION) {
+        let mut lane = resolve::destination(write, summary, matcher)?;
+        if lane == LaneId::SEVERAL {
+            lane = resolve::member(write, summary, identity.lane, choice)?;
+        }
         Decline::ToSelf.unless(lane != identity.lane)?;
-        lane
+        search.recipients = Recipients::default();
+        search.recipients.insert(lane);
     } else {
         Decline::Unusual.unless(summary.kind == kind::SIGNAL)?;
         Decline::Unusual.unless(summary.hash(field::INTERFACE) != control.peer_interface.load())?;
-        let Some(lane) = search.subscriber(write, summary, &identity.peer, control, matcher, maps::rule)?
-        else {
-            ticket.drop_signal(sender, &control.generation)?;
-            write.pop(len as u32);
-            return Ok(Outcome::Done);
-        };
-        lane
-    };
+        search.find_subscribers(write, summary, &identity.peer, control, matcher, maps::rule)?;
+    }
+    let recipients = &search.recipients;
+    if !recipients.is_empty() {
+        permit::check((write, summary), (sender, recipients), control, (matcher, fanout), decision)?;
+    }
+    tap::select((write, summary), (&identity.lane, recipients), control, matcher, tapping);
 
-    let recipient = maps::cell(lane).ok_or(Decline::Destination)?;
-    permit::check(write, summary, (sender, recipient), control, matcher, decision)?;
-    Decline::Socket.unless(write.aim(lane))?;
-    let departure = Departure {
-        ticket,
-        sender: (identity.lane, sender),
-        recipient: (lane, recipient),
-        duty,
-        serial,
-        len: len as u32,
-    };
-    departure.depart(&control.generation, || kernel::target_unread(write), maps::wake_daemon)?;
-    if duty == Duty::Call {
-        journal::note_call(write, summary, journal);
+    match recipients.get(0) {
+        None => ticket.drop_signal(sender, &control.generation)?,
+        Some(_) if recipients.len() > 1 => {
+            let shared = (&control.multicast.token, &control.generation);
+            fanout.depart((ticket, sender), recipients, shared, write)?;
+            multicast::keep(write, len, &control.multicast, copying);
+        }
+        Some(lane) => {
+            let recipient = maps::cell(lane).ok_or(Decline::Destination)?;
+            Decline::Socket.unless(write.aim(lane))?;
+            let (sender, recipient) = ((identity.lane, sender), (lane, recipient));
+            let unread = || kernel::target_unread(write).inspect(|&bytes| fanout.idle = (bytes == 0).into());
+            let departure = Departure { ticket, sender, recipient, duty, serial, len: len as u32 };
+            departure.depart(&control.generation, unread, maps::wake_daemon)?;
+            if duty == Duty::Call {
+                journal::note_call(write, summary, journal);
+            }
+            if choice.is_made {
+                recipient.1.dispatched.add(1);
+                control.dispatched.add(1);
+            }
+        }
+    }
+    tap::record((write, summary), (recipients, fanout), tapping);
+
+    if recipients.is_empty() {
+        write.pop(len as u32);
+        return Ok(Outcome::Done);
     }
     write.set_word(len + NONCE, identity.nonce);
-    Ok(Outcome::Deliver(len as u32))
+    Ok(if recipients.len() > 1 { Outcome::Fan } else { Outcome::Deliver(len as u32) })
 }
 
 #[inline(always)]

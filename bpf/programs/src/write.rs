@@ -4,16 +4,18 @@
 //! bytes to the previous target, a drop breaks the socket, and a count that is too high lets the next write skip
 //! the program.
 
-use crate::maps::SOCKETS;
+use crate::kernel;
+use crate::maps::{self, SOCKETS};
 use crate::repeat::repeat;
 use aya_ebpf::bindings::{BPF_F_INGRESS, bpf_sock, sk_action, sk_msg_md};
 use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_msg_apply_bytes, bpf_msg_pop_data, bpf_msg_pull_data,
+    bpf_get_smp_processor_id, bpf_msg_apply_bytes, bpf_msg_pop_data, bpf_msg_pull_data, bpf_msg_push_data,
+    bpf_probe_read_kernel,
 };
 use aya_ebpf::programs::SkMsgContext;
 use busway_shared::lane::maps::SINKS;
-use busway_shared::lane::{LANES, LaneId};
-use busway_shared::source::{Source, Words};
+use busway_shared::lane::{Cell, LANES, LaneId, Reach, Word};
+use busway_shared::source::{Source, Words, wrap};
 use busway_shared::wire::MAX_WRITE;
 use core::arch::asm;
 
@@ -58,6 +60,28 @@ impl Write {
     pub fn pop(self, count: u32) {
         // SAFETY: no pointer into the message is kept across this. It allocates nothing and so cannot fail.
         unsafe { bpf_msg_pop_data(self.0, 0, count, 0) };
+    }
+
+    /// Puts a piece of unset memory in front. Only that piece can then be read and written.
+    #[inline(always)]
+    pub fn push(self, count: u32) -> bool {
+        // SAFETY: no pointer into the message is kept across this.
+        unsafe { bpf_msg_push_data(self.0, 0, count, 0) == 0 }
+    }
+
+    /// Copies the first bytes into a map, after [`Self::pull`].
+    ///
+    /// # Safety
+    ///
+    /// `to` has room for [`MAX_WRITE`] bytes, and `count` is no more than the write holds.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the count is below 32 kB")]
+    pub unsafe fn copy_to(self, to: *const Word, count: usize) {
+        // SAFETY: the context is valid throughout the run, and the helper checks its source. No other takes a message.
+        unsafe {
+            let data = (&raw const (*self.0).__bindgen_anon_1.data).read_volatile();
+            bpf_probe_read_kernel(to.cast_mut().cast(), wrap::<MAX_WRITE>(count) as u32, data);
+        }
     }
 
     /// Overwrites a word that is inside the write, after [`Self::pull`].
@@ -158,5 +182,22 @@ impl Source for Write {
     #[inline(always)]
     fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
         repeat(state, step);
+    }
+}
+
+impl Reach<'static, Word> for Write {
+    #[inline(always)]
+    fn cell(self, lane: LaneId) -> Option<&'static Cell> {
+        maps::cell(lane)
+    }
+
+    #[inline(always)]
+    fn unread(self, lane: LaneId) -> Option<u64> {
+        if self.aim(lane) { kernel::target_unread(self) } else { None }
+    }
+
+    #[inline(always)]
+    fn wake_daemon(self) {
+        maps::wake_daemon();
     }
 }

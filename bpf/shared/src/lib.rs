@@ -14,6 +14,7 @@ pub mod lane;
 pub mod mailbox;
 pub mod rule;
 pub mod source;
+pub mod tap;
 pub mod traffic;
 pub mod validate;
 pub mod wire;

@@ -31,6 +31,7 @@ use tokio::runtime::Handle;
 use zbus::export::serde::Serialize;
 use zbus::{Connection, DynamicType, Message};
 
+use crate::driver::{self, texts};
 use crate::socket::watch;
 
 /// What a feed gives.
@@ -156,15 +157,10 @@ impl fmt::Debug for Feed {
     }
 }
 
-fn texts(rules: impl IntoIterator<Item: Display>) -> Vec<String> {
-    rules.into_iter().map(|rule| rule.to_string()).collect()
-}
-
 async fn call(
     connection: &Connection,
     method: &str,
     arguments: &(impl Serialize + DynamicType),
 ) -> zbus::Result<Message> {
-    let (bus, interface) = (Some("org.freedesktop.DBus"), Some("org.busway.Feeds1"));
-    connection.call_method(bus, "/org/freedesktop/DBus", interface, method, arguments).await
+    driver::call(connection, ("org.busway.Feeds1", method), arguments).await
 }

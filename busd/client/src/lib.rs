@@ -25,8 +25,10 @@
 
 pub mod builder;
 mod connect;
+mod driver;
 pub mod feed;
 mod socket;
+pub mod tap;
 
 #[doc(hidden)]
 pub use busway_lane as lane;

@@ -26,7 +26,7 @@ use self::identity::Identity;
 pub(crate) use self::identity::is_known;
 use self::reader::Reader;
 use self::sys::Unix;
-pub(crate) use self::sys::watch;
+pub(crate) use self::sys::{MappedRing, watch};
 use self::writer::Writer;
 
 pub(crate) struct LaneSocket(Reader, Writer);

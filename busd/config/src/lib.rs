@@ -38,7 +38,7 @@ pub use host::Mediation;
 pub use launch::{Launch, LaunchError};
 pub use limit::Limit;
 pub use mechanism::Mechanism;
-pub use own::{Guard, Own, interface_name};
+pub use own::{Guard, Own, interface_name, pool_name};
 pub use quota::QuotaTables;
 pub use service::{ServiceDir, arguments, services};
 

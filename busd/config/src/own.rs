@@ -5,6 +5,7 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
+use busway_shared::validate::Syntax;
 use ipnet::IpNet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -31,6 +32,9 @@ pub struct Own {
     /// Whether the interfaces' XDP hooks may be used. The default is that they may.
     pub xdp: Option<bool>,
     pub quota: QuotaTables,
+    /// The names that several connections may own together, each once.
+    #[serde(deserialize_with = "pools")]
+    pub pools: Vec<String>,
 }
 
 /// Who may open connections to the `tcp:` listeners. It has an interface, and `allow` or `rate`.
@@ -96,6 +100,17 @@ pub fn interface_name(text: &str) -> Result<String, String> {
     Ok(name.into())
 }
 
+/// Checks a name that a pool can have.
+pub fn pool_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if !Syntax::BusName.accepts(name.as_bytes()) || name.starts_with(':') || name == "org.freedesktop.DBus" {
+        return Err(format!(
+            "{text:?} cannot name a pool: that takes a well-known name, like \"com.example.Name\""
+        ));
+    }
+    Ok(name.into())
+}
+
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     names.filter(|name| seen.insert(name.clone())).collect()
@@ -107,6 +122,17 @@ struct Interface(#[serde(deserialize_with = "interface")] String);
 
 #[derive(Deserialize)]
 struct Prefix(#[serde(deserialize_with = "prefix")] IpNet);
+
+#[derive(Deserialize)]
+struct Pool(#[serde(deserialize_with = "pool")] String);
+
+fn pool<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    pool_name(&String::deserialize(from)?).map_err(D::Error::custom)
+}
+
+fn pools<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    Ok(distinct(Vec::<Pool>::deserialize(from)?.into_iter().map(|one| one.0)))
+}
 
 fn interface<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     interface_name(&String::deserialize(from)?).map_err(D::Error::custom)

@@ -20,9 +20,11 @@ use crate::message::{Asker, Message};
 use crate::name::Names;
 use crate::peer::{Peer, Peers};
 use crate::policy::judge::Judge;
+use crate::pool::Pools;
 use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
+use crate::tap::Taps;
 use crate::watch::Watchers;
 use crate::{Backlog, Cause, Credentials, Descriptor, Host, PeerId, Quotas, Settings, Token};
 
@@ -41,10 +43,12 @@ pub struct Bus {
     pub(crate) judge: Judge,
     pub(crate) peers: Peers,
     pub(crate) names: Names,
+    pub(crate) pools: Pools,
     pub(crate) replies: Replies,
     pub(crate) matches: Matches,
     pub(crate) feeds: Feeds,
     pub(crate) watchers: Watchers,
+    pub(crate) taps: Taps,
     pub(crate) activation: Activation,
     pub(crate) reloads: Reloads,
     pub(crate) statistics: Statistics,
@@ -65,10 +69,12 @@ impl Bus {
             quotas: Quotas::default(),
             peers: Peers::default(),
             names: Names::default(),
+            pools: Pools::default(),
             replies: Replies::default(),
             matches: Matches::default(),
             feeds: Feeds::default(),
             watchers: Watchers::default(),
+            taps: Taps::default(),
             activation: Activation::default(),
             reloads: Reloads::default(),
             statistics: Statistics::default(),
@@ -166,6 +172,7 @@ impl Bus {
         state.leaving = true;
         self.matches.remove_peer(peer, state.name.as_deref(), host);
         self.close_feeds(peer, host);
+        self.close_tap(peer, host);
         self.watchers.monitors.remove(&peer);
         self.count_watchers(None, host);
         for name in self.names.claimed_by(peer) {
@@ -180,6 +187,7 @@ impl Bus {
     pub(crate) fn end_calls(&mut self, peer: PeerId, mut calls: Vec<(PeerId, u32)>, host: &mut dyn Host) {
         self.activation.remove_peer(peer);
         self.reloads.remove_peer(peer);
+        self.pools.dispatched.remove(&peer);
         calls.extend(self.replies.remove_peer(peer, host).iter().map(|call| (call.caller, call.serial)));
         calls.sort_unstable();
         for (caller, serial) in calls.into_iter().rev() {

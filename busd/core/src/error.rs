@@ -105,6 +105,10 @@ pub(crate) enum Error {
     NoFeedSocket(String),
     #[error("A feed is a descriptor, which this connection cannot receive: use a unix socket, or AddMatch")]
     FeedWithoutDescriptors,
+    #[error("The bus has no tap for this connection, since {0}; use BecomeMonitor")]
+    NoTap(String),
+    #[error("This {0} has no room for another tap (the most is {1}); use BecomeMonitor")]
+    TooManyTaps(&'static str, usize),
     #[error("This connection has no feed {0}")]
     NoSuchFeed(u64),
     #[error(
@@ -221,6 +225,7 @@ impl Error {
             | Self::TooManyNames(..)
             | Self::TooManyRules(..)
             | Self::TooManyFeeds(..)
+            | Self::TooManyTaps(..)
             | Self::FeedTooLarge(..)
             | Self::NoFeedSocket(_)
             | Self::TooManyCalls(_)
@@ -255,7 +260,7 @@ impl Error {
             Self::StartTimedOut(..) => "org.freedesktop.DBus.Error.TimedOut",
             Self::NoUser => "org.freedesktop.DBus.Error.Spawn.FileInvalid",
             Self::NotActivatable(_) => "org.freedesktop.DBus.Error.ServiceUnknown",
-            Self::DescriptorsUnsupported | Self::FeedWithoutDescriptors => {
+            Self::DescriptorsUnsupported | Self::FeedWithoutDescriptors | Self::NoTap(_) => {
                 "org.freedesktop.DBus.Error.NotSupported"
             }
             Self::CalleeLeft | Self::ReplyTimedOut => "org.freedesktop.DBus.Error.NoReply",

@@ -201,15 +201,18 @@ impl Bus {
     fn publish_filter(&self, slot: usize, host: &mut dyn Host) {
         let Some(feed) = self.feeds.slots.get(slot).filter(|feed| feed.asker.is_none()) else { return };
         let (mut rules, mut topics) = (Vec::new(), Topics::default());
-        for (bucket, rule) in feed.rules.iter().filter_map(|rule| Some((self.bucket(rule)?, rule))) {
+        for (bucket, rule) in feed.rules.iter().flat_map(|rule| self.buckets(rule).map(move |it| (it, rule)))
+        {
             encode_rule(bucket, &rule.conditions, &mut rules);
             topics.add(bucket);
         }
         host.feed(FeedOrder::Filter { slot, rules, topics });
     }
 
-    /// A rule has none while its `sender` has no owner.
-    fn bucket(&self, rule: &Rule) -> Option<Bucket> {
-        Some(Bucket { hash: rule.hash, sender: crate::matches::sender(rule, &self.names)? })
+    /// One for each owner of a rule's `sender`.
+    fn buckets(&self, rule: &Rule) -> impl Iterator<Item = Bucket> {
+        crate::matches::senders(rule, &self.names)
+            .into_iter()
+            .map(|sender| Bucket { hash: rule.hash, sender })
     }
 }

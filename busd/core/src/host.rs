@@ -77,6 +77,10 @@ pub struct Status {
     pub framer: Option<Vec<(&'static str, u64)>>,
     /// The feeds' totals.
     pub feeds: Vec<(&'static str, u64)>,
+    pub taps: Vec<(&'static str, u64)>,
+    pub multicast: Vec<(&'static str, u64)>,
+    /// The calls to pools for which the router chose the member.
+    pub dispatched: u64,
 }
 
 /// Names a timer or a service's start, when the host reports back. The bus never uses one again.
@@ -142,6 +146,11 @@ pub enum Change<'a> {
     Named { peer: PeerId, name: &'a str },
     /// A unique or well-known name has another primary owner, or none.
     Owner { name: &'a str, owner: Option<PeerId> },
+    /// A name is a pool with these members, which overrides its owner. With none it is no pool, and has no owner
+    /// until the next [`Owner`](Self::Owner) change.
+    Pool { name: &'a str, members: &'a [PeerId] },
+    /// The bus tracks this many calls to a peer that is, or was, in a pool.
+    Owed { callee: PeerId, count: usize },
     /// A position in a bucket now holds this subscriber and these encoded conditions, without the zero word
     /// that ends them. With `None`, the position was the bucket's last and is gone.
     /// A rule keeps its `number` wherever it is filed.
@@ -161,7 +170,8 @@ pub enum Change<'a> {
     Class { peer: PeerId, class: u32 },
     /// The policy lets every message with this decision through, as it just did one between these peers.
     Permit { from: PeerId, to: PeerId, decision: Decision },
-    /// This many peers are monitors or have a rule with `eavesdrop=true`. `newcomer` has just become one.
+    /// This many peers are monitors, have a rule with `eavesdrop=true`, or a tap that the router cannot serve.
+    /// `newcomer` has just become one.
     Watchers { count: usize, newcomer: Option<PeerId> },
     /// The limits on calls. While they are `timed`, the bus must carry every call itself.
     Calls { max_replies: usize, timed: bool },
@@ -205,6 +215,10 @@ pub trait Host: Inspect {
     fn publish(&mut self, change: Change<'_>);
 
     fn feed(&mut self, order: crate::FeedOrder<'_>);
+
+    fn tap(&mut self, order: crate::TapOrder<'_>);
+
+    fn workload(&self, member: PeerId) -> crate::Workload;
 
     fn status(&self) -> Status;
 

@@ -8,6 +8,7 @@ use std::collections::hash_map::Entry as MapEntry;
 
 use busway_shared::index::{Bucket, Probes, Shape};
 use busway_shared::rule::Matcher;
+use smallvec::SmallVec;
 
 use crate::marshal::wire_len;
 use crate::message::Message;
@@ -28,18 +29,20 @@ pub(crate) struct Subscription {
     pub count: usize,
     /// How many messages the daemon has delivered by it.
     pub hits: u64,
-    /// Its bucket's `sender` and its position there, while it is filed.
-    place: Option<(u64, usize)>,
+    /// The `sender` of each bucket that it is filed in, and its position there. Only a pool makes several.
+    places: SmallVec<[(u64, usize); 1]>,
 }
 
 impl Subscription {
-    /// Its bucket and its position there, while it is filed.
+    /// Its first bucket and its position there, while it is filed.
     pub fn place(&self) -> Option<(Bucket, usize)> {
-        self.place.map(|(sender, position)| (Bucket { hash: self.rule.hash, sender }, position))
+        self.places.first().map(|&(sender, position)| (Bucket { hash: self.rule.hash, sender }, position))
     }
 
-    fn publish(&self, number: RuleId, host: &mut dyn Host) {
-        let Some((bucket, position)) = self.place() else { return };
+    /// Records its position in a bucket, and tells the host.
+    fn settle(&mut self, number: RuleId, (bucket, position): (Bucket, usize), host: &mut dyn Host) {
+        self.places.retain(|(sender, _)| *sender != bucket.sender);
+        self.places.push((bucket.sender, position));
         let rule = Some((self.peer, &*self.rule.conditions));
         host.publish(Change::Rule { bucket, position: wire_len(position), number, rule });
     }
@@ -56,11 +59,11 @@ pub(crate) struct Index {
 impl Index {
     /// Stores a rule, in no bucket yet.
     pub fn insert(&mut self, peer: PeerId, rule: Rule) -> RuleId {
-        self.subscriptions.insert(Subscription { peer, rule, count: 1, hits: 0, place: None })
+        self.subscriptions.insert(Subscription { peer, rule, count: 1, hits: 0, places: SmallVec::new() })
     }
 
     pub fn remove(&mut self, id: RuleId, host: &mut dyn Host) -> Option<Subscription> {
-        self.unfile(id, host);
+        self.file(id, &[], host);
         self.subscriptions.remove(id).inspect(|_| host.publish(Change::RuleGone(id)))
     }
 
@@ -72,16 +75,23 @@ impl Index {
         self.subscriptions.get_mut(id)
     }
 
-    /// Moves a rule to the bucket for `sender`, or to none. A rule that no broadcast can match stays in none.
-    pub fn file(&mut self, id: RuleId, sender: Option<u64>, host: &mut dyn Host) {
-        self.unfile(id, host);
-        let subscription = self.subscriptions.get_mut(id).filter(|it| it.rule.selects_broadcasts());
-        let (Some(subscription), Some(sender)) = (subscription, sender) else { return };
+    /// Moves a rule to the buckets for these senders. A rule that no broadcast can match stays in none.
+    pub fn file(&mut self, id: RuleId, senders: &[u64], host: &mut dyn Host) {
+        let Some(subscription) = self.get(id).filter(|it| it.rule.selects_broadcasts()) else { return };
+        let filed: SmallVec<[u64; 1]> = subscription.places.iter().map(|&(sender, _)| sender).collect();
+        filed.iter().filter(|one| !senders.contains(one)).for_each(|&sender| self.unfile(id, sender, host));
+        senders
+            .iter()
+            .filter(|one| !filed.contains(one))
+            .for_each(|&sender| self.file_under(id, sender, host));
+    }
+
+    fn file_under(&mut self, id: RuleId, sender: u64, host: &mut dyn Host) {
+        let Some(subscription) = self.subscriptions.get_mut(id) else { return };
         let bucket = Bucket { hash: subscription.rule.hash, sender };
         // Most buckets never hold a second rule.
         let rules = self.buckets.entry(bucket).or_insert_with(|| Vec::with_capacity(1));
-        subscription.place = Some((sender, rules.len()));
-        subscription.publish(id, host);
+        subscription.settle(id, (bucket, rules.len()), host);
         rules.push(id);
 
         let count = self.rules_by_shape.entry(subscription.rule.shape).or_default();
@@ -92,9 +102,10 @@ impl Index {
         }
     }
 
-    fn unfile(&mut self, id: RuleId, host: &mut dyn Host) {
+    fn unfile(&mut self, id: RuleId, sender: u64, host: &mut dyn Host) {
         let Some(subscription) = self.subscriptions.get_mut(id) else { return };
-        let Some((sender, position)) = subscription.place.take() else { return };
+        let Some(at) = subscription.places.iter().position(|place| place.0 == sender) else { return };
+        let (_, position) = subscription.places.swap_remove(at);
         let (bucket, shape) = (Bucket { hash: subscription.rule.hash, sender }, subscription.rule.shape);
 
         if let MapEntry::Occupied(mut rules) = self.buckets.entry(bucket) {
@@ -102,8 +113,7 @@ impl Index {
             if let Some(&last) = rules.get().get(position)
                 && let Some(moved) = self.subscriptions.get_mut(last)
             {
-                moved.place = Some((sender, position));
-                moved.publish(last, host);
+                moved.settle(last, (bucket, position), host);
             }
             let len = rules.get().len();
             host.publish(Change::Rule { bucket, position: wire_len(len), number: id, rule: None });

@@ -98,11 +98,16 @@ pub struct Prospect<'a> {
     /// With its SENDER. One that is too long for the lane may be cut short of `len`, and is still too long.
     pub message: &'a [u8],
     pub len: usize,
-    /// The owner of its DESTINATION, or the first peer with a rule for it.
-    pub to: Option<PeerId>,
-    /// Whether the policy lets it reach that peer, and with which decision if the router may have one.
-    pub allowed: bool,
-    pub decision: Option<Decision>,
+    /// To the peer that its DESTINATION stands for, or to those with a rule for it. Eavesdroppers follow.
+    pub passages: &'a [Passage],
     /// Its REPLY_SERIAL is made up, and stands for a call that the router carried.
     pub assumes_call: bool,
+}
+
+/// Whether the policy lets a message reach a peer, and with which decision if the router may have one.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage {
+    pub to: PeerId,
+    pub allowed: bool,
+    pub decision: Option<Decision>,
 }

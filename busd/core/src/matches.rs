@@ -1,12 +1,14 @@
 //! Whose match rules there are, and which names they depend on.
 //!
 //! A peer's equal rules are stored once and counted. A rule with a `sender` is always filed under that name's
-//! present owner, so that routing a signal never has to look a name up.
+//! present owners, so that routing a signal never has to look a name up.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
 
 use crate::error::Error;
 use crate::holdings::Holdings;
@@ -38,12 +40,12 @@ fn names(rule: &Rule) -> impl Iterator<Item = Arc<str>> {
     [&rule.sender, &rule.destination].into_iter().flatten().filter(|name| &***name != driver::NAME).cloned()
 }
 
-/// The `sender` of a rule's bucket. It has none while that name has no owner.
-pub(crate) fn sender(rule: &Rule, owners: &Names) -> Option<u64> {
+/// The `sender` of each of a rule's buckets: none while that name has no owner, and several for a pool.
+pub(crate) fn senders(rule: &Rule, owners: &Names) -> SmallVec<[u64; 1]> {
     match rule.sender.as_deref() {
-        None => Some(0),
-        Some(driver::NAME) => Some(DRIVER_SENDER),
-        Some(name) => owners.owner(name).map(|owner| owner.0.get()),
+        None => smallvec![0],
+        Some(driver::NAME) => smallvec![DRIVER_SENDER],
+        Some(name) => owners.owners(name).map(|owner| owner.0.get()).collect(),
     }
 }
 
@@ -96,14 +98,14 @@ impl Matches {
             equal.count += 1;
             return;
         }
-        let sender = sender(&rule, owners);
+        let senders = senders(&rule, owners);
         let (fingerprint, names): (_, Vec<_>) = (self.fingerprints.hash_one(&rule), names(&rule).collect());
         let eavesdrops = rule.eavesdrop;
         let id = self.index.insert(peer, rule);
         self.eavesdropping.extend(eavesdrops.then_some((peer, id)));
         self.by_peer.insert((peer, fingerprint, id));
         self.by_name.extend(names.into_iter().map(|name| (name, id)));
-        self.index.file(id, sender, host);
+        self.index.file(id, &senders, host);
     }
 
     /// Undoes one [`add`](Self::add).
@@ -132,11 +134,12 @@ impl Matches {
         }
     }
 
-    /// Files the rules whose `sender` is this name under its new owner.
-    pub fn owner_changed(&mut self, name: &str, owner: Option<PeerId>, host: &mut dyn Host) {
+    /// Files the rules whose `sender` is this name under its new owners.
+    pub fn owners_changed(&mut self, name: &str, owners: &[PeerId], host: &mut dyn Host) {
+        let senders: SmallVec<[u64; 1]> = owners.iter().map(|owner| owner.0.get()).collect();
         // A rule that has the name as its `destination` comes up too, but the index never files such a rule.
         for id in Self::naming(&self.by_name, name) {
-            self.index.file(id, owner.map(|owner| owner.0.get()), host);
+            self.index.file(id, &senders, host);
         }
     }
 

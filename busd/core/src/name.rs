@@ -1,7 +1,8 @@
 //! Names, unique and well-known, and their queues.
 //!
 //! A name exists exactly as long as its queue holds a peer, and the first in the queue is its owner. A peer
-//! stands in a queue at most once, and each place in a queue is listed under its peer as well.
+//! stands in a queue at most once, and each place in a queue is listed under its peer as well. In a pool, the other
+//! members stand between the owner and those who wait.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,6 +21,10 @@ impl Flags {
 
     fn replace_existing(self) -> bool {
         self.0 & 2 != 0
+    }
+
+    pub fn without_replacing(self) -> Self {
+        Self(self.0 & !2)
     }
 
     fn do_not_queue(self) -> bool {
@@ -49,6 +54,8 @@ pub(crate) enum Released {
 pub(crate) struct Transfer {
     pub old: Option<PeerId>,
     pub new: Option<PeerId>,
+    /// The new one has shared the name until now.
+    pub was_member: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +66,8 @@ struct Claim {
 
 struct Queue {
     owner: Claim,
+    /// The other members of a pool, in the order of their joining.
+    partners: Vec<Claim>,
     /// By rank. A ticket puts a claim last, and its negative puts it first.
     waiting: BTreeMap<i64, Claim>,
 }
@@ -87,10 +96,32 @@ impl Names {
         self.queues.get(name).map(|queue| queue.owner.peer)
     }
 
-    /// The owner, then those who wait.
+    /// The owner, then the other members if it is a pool.
+    pub fn owners(&self, name: &str) -> impl Iterator<Item = PeerId> + use<'_> {
+        let claims =
+            self.queues.get(name).into_iter().flat_map(|it| [&it.owner].into_iter().chain(&it.partners));
+        claims.map(|claim| claim.peer)
+    }
+
+    pub fn is_owner(&self, name: &str, peer: PeerId) -> bool {
+        self.owners(name).any(|owner| owner == peer)
+    }
+
+    pub fn waiting(&self, name: &str) -> impl Iterator<Item = PeerId> + use<'_> {
+        self.queues.get(name).into_iter().flat_map(|queue| queue.waiting.values()).map(|claim| claim.peer)
+    }
+
+    /// The owners, then those who wait.
     pub fn queue(&self, name: &str) -> Option<impl Iterator<Item = PeerId>> {
-        let queue = self.queues.get(name)?;
-        Some([&queue.owner].into_iter().chain(queue.waiting.values()).map(|claim| claim.peer))
+        self.queues.contains_key(name).then(|| self.owners(name).chain(self.waiting(name)))
+    }
+
+    /// Makes a peer that waits for a pool a member.
+    pub fn promote(&mut self, name: &str, peer: PeerId) {
+        let place = self.places.get(&peer).and_then(|places| places.get(name));
+        if let Some((queue, place)) = self.queues.get_mut(name).zip(place) {
+            queue.partners.extend(queue.waiting.remove(&place.rank));
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
@@ -130,8 +161,11 @@ impl Names {
             let (name, ticket) = (Arc::<str>::from(name), self.ticket());
             self.places.entry(peer).or_default().insert(name.clone(), Place { joined: ticket, rank: ticket });
             self.total += 1;
-            self.queues.insert(name, Queue { owner: claim, waiting: BTreeMap::new() });
-            return (Requested::PrimaryOwner, Some(Transfer { old: None, new: Some(peer) }));
+            self.queues.insert(name, Queue { owner: claim, partners: Vec::new(), waiting: BTreeMap::new() });
+            return (
+                Requested::PrimaryOwner,
+                Some(Transfer { old: None, new: Some(peer), was_member: false }),
+            );
         };
         let owner = queue.owner;
         if owner.peer == peer {
@@ -165,6 +199,7 @@ impl Names {
             (Some(_), None) => (Released::NotOwner, None),
             (Some(queue), Some(_)) if queue.owner.peer == peer => (Released::Done, self.advance(name)),
             (Some(queue), Some(place)) => {
+                queue.partners.retain(|claim| claim.peer != peer);
                 queue.waiting.remove(&place.rank);
                 (Released::Done, None)
             }
@@ -191,16 +226,22 @@ impl Names {
         queue.waiting.insert(place.rank, claim);
     }
 
-    /// Drops the owner's claim, and passes the name to the first who waits.
+    /// Drops the owner's claim, and passes the name to the next member or the first who waits.
     fn advance(&mut self, name: &str) -> Option<Transfer> {
         let queue = self.queues.get_mut(name)?;
         let old = Some(queue.owner.peer);
-        let Some((_, next)) = queue.waiting.pop_first() else {
+        let was_member = !queue.partners.is_empty();
+        let next = if was_member {
+            Some(queue.partners.remove(0))
+        } else {
+            queue.waiting.pop_first().map(|it| it.1)
+        };
+        let Some(next) = next else {
             self.queues.remove(name);
-            return Some(Transfer { old, new: None });
+            return Some(Transfer { old, new: None, was_member });
         };
         queue.owner = next;
-        Some(Transfer { old, new: Some(next.peer) })
+        Some(Transfer { old, new: Some(next.peer), was_member })
     }
 
     /// Takes a name off a peer's own list.

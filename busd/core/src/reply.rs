@@ -3,7 +3,9 @@
 //! Each call is listed under its caller and under its callee, so that either's departure costs only its own
 //! calls. A call leaves the lists once, and whoever takes it out owes the caller its one answer.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::error::Error;
@@ -38,6 +40,8 @@ pub(crate) struct Replies {
     by_timer: HashMap<Token, Pending>,
     /// Only callers with a call have an entry.
     tallies: HashMap<PeerId, Tally>,
+    /// How many calls wait for each peer that is, or was, in a pool.
+    owed: HashMap<PeerId, usize>,
     pub holdings: Holdings,
 }
 
@@ -74,7 +78,20 @@ impl Replies {
         self.tallies.get(&caller).map_or(0, |tally| tally.count)
     }
 
-    /// Those calls in the order of their callees and serials, from these on.
+    /// Keeps count of the calls to a peer from now on.
+    pub fn follow(&mut self, callee: PeerId, host: &mut dyn Host) {
+        if let Entry::Vacant(entry) = self.owed.entry(callee) {
+            let count = *entry.insert(self.by_callee.range(listed_under(callee)).count());
+            host.publish(Change::Owed { callee, count });
+        }
+    }
+
+    /// How many of the calls to a [followed](Self::follow) peer are here.
+    pub fn owed_by(&self, callee: PeerId) -> usize {
+        self.owed.get(&callee).copied().unwrap_or(0)
+    }
+
+    /// A caller's calls in the order of their callees and serials, from these on.
     pub fn listed(
         &self,
         caller: PeerId,
@@ -100,6 +117,7 @@ impl Replies {
         }
         self.by_caller.insert((caller, callee, serial), (note, timer.map(|(token, _)| token)));
         self.by_callee.insert((callee, caller, serial));
+        adjust(&mut self.owed, callee, 1, host);
         let tally = self.tallies.entry(caller).or_default();
         tally.count += 1;
         if tally.count > FREE_CALLS {
@@ -121,10 +139,12 @@ impl Replies {
 
     /// Forgets a departed peer's own calls, and returns those that others made to it.
     pub fn remove_peer(&mut self, peer: PeerId, host: &mut dyn Host) -> Vec<Pending> {
-        let listed = (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX);
+        self.owed.remove(&peer);
+        let listed = listed_under(peer);
         for ((caller, callee, serial), (_, timer)) in self.by_caller.extract_if(listed.clone(), |_, _| true) {
             stop_timer(&mut self.by_timer, timer, host);
             self.by_callee.remove(&(callee, caller, serial));
+            adjust(&mut self.owed, callee, -1, host);
         }
         if let Some(tally) = self.tallies.remove(&peer) {
             self.holdings.remove(peer, tally.count);
@@ -143,6 +163,7 @@ impl Replies {
         let Some((_, timer)) = self.by_caller.remove(&(caller, callee, serial)) else { return false };
         stop_timer(&mut self.by_timer, timer, host);
         self.by_callee.remove(&(callee, caller, serial));
+        adjust(&mut self.owed, callee, -1, host);
         match self.tallies.get_mut(&caller) {
             Some(tally) if tally.count > 1 => {
                 if tally.count > FREE_CALLS {
@@ -157,6 +178,17 @@ impl Replies {
             }
         }
         true
+    }
+}
+
+fn listed_under(peer: PeerId) -> RangeInclusive<Key> {
+    (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX)
+}
+
+fn adjust(owed: &mut HashMap<PeerId, usize>, callee: PeerId, change: isize, host: &mut dyn Host) {
+    if let Some(count) = owed.get_mut(&callee) {
+        *count = count.saturating_add_signed(change);
+        host.publish(Change::Owed { callee, count: *count });
     }
 }
 

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use busway_shared::feed::Topics;
 use busway_shared::frame::field;
+use busway_shared::index::Bucket;
 
 use crate::access::Target;
 use crate::error::Error;
 use crate::feed::FEEDS;
+use crate::index::Subscription;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
 use crate::{Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Descriptor, Host, Outgoing, PeerId};
@@ -35,7 +37,7 @@ impl Bus {
     /// Carries a client's message that is not for the driver.
     pub(crate) fn relay(&mut self, letter: &Letter<'_>, destination: Option<&str>, host: &mut dyn Host) {
         self.relayed += 1;
-        let to = destination.and_then(|name| self.names.owner(name));
+        let to = destination.and_then(|name| self.addressee(name, (letter.from, letter.message), host));
         let outcome = match (destination, to) {
             (Some(name), None) if letter.message.auto_starts() => {
                 // dbus-daemon's monitors see the request to systemd before the message that caused it.
@@ -46,9 +48,11 @@ impl Bus {
             _ => {
                 self.capture(letter, to, host);
                 match (destination, to) {
-                    (_, Some(to)) => self.unicast(letter, to, host),
+                    (Some(name), Some(to)) => self
+                        .unicast(letter, to, host)
+                        .inspect(|()| self.count_dispatch(name, letter.message, to)),
                     (Some(name), None) => Err(Error::NoDestination(name.into())),
-                    (None, None) => self.broadcast(letter, host),
+                    (None, _) => self.broadcast(letter, host),
                 }
             }
         };
@@ -121,8 +125,9 @@ impl Bus {
         let mut selected = self.matches.select(sender, letter.message);
         let mut topics = Topics::default();
         for (_, id) in selected.drain(selected.partition_point(|&(peer, _)| peer != FEEDS)..) {
-            if let Some((bucket, _)) = self.matches.get(id).and_then(|it| it.place()) {
-                topics.add(bucket);
+            if let Some(Subscription { rule, .. }) = self.matches.get(id) {
+                topics
+                    .add(Bucket { hash: rule.hash, sender: if rule.sender.is_some() { sender } else { 0 } });
             }
         }
         if topics != Topics::default() {

@@ -24,8 +24,14 @@ pub(crate) struct Watchers {
 }
 
 impl Bus {
-    /// Shows a message to the monitors. `to` is the owner of its DESTINATION.
+    /// Shows a message to the monitors and the taps. `to` is the peer that its DESTINATION stands for.
     pub(crate) fn capture(&mut self, letter: &Letter<'_>, to: Option<PeerId>, host: &mut dyn Host) {
+        self.monitor(letter, to, host);
+        self.tap(letter, to, host);
+    }
+
+    /// Shows it to the monitors alone.
+    pub(crate) fn monitor(&mut self, letter: &Letter<'_>, to: Option<PeerId>, host: &mut dyn Host) {
         let selected = self.monitoring(letter, to);
         if !selected.is_empty()
             && let Ok(outgoing) = letter.stamp()
@@ -68,7 +74,7 @@ impl Bus {
         let mut peers: Vec<_> = self.matches.eavesdropping().map(|(peer, _)| peer).collect();
         peers.dedup();
         peers.retain(|peer| !self.watchers.monitors.contains_key(peer));
-        let count = peers.len() + self.watchers.monitors.len();
+        let count = peers.len() + self.watchers.monitors.len() + self.taps.watchers();
         if std::mem::replace(&mut self.watchers.published, count) != count {
             host.publish(Change::Watchers { count, newcomer: asker });
         }
@@ -77,6 +83,7 @@ impl Bus {
     /// Finishes BecomeMonitor, once it is answered.
     pub(crate) fn become_monitor(&mut self, peer: PeerId, rules: Vec<Rule>, host: &mut dyn Host) {
         self.close_feeds(peer, host);
+        self.close_tap(peer, host);
         // The unique name goes first: its NameLost is what clients wait for.
         for name in self.names.claimed_by(peer).into_iter().rev() {
             self.release_name(peer, &name, host);
@@ -92,11 +99,11 @@ impl Bus {
     }
 
     /// Whether a rule matches, taking it to have `eavesdrop=true`.
-    fn selects(&self, rule: &Rule, letter: &Letter<'_>, to: Option<PeerId>) -> bool {
+    pub(crate) fn selects(&self, rule: &Rule, letter: &Letter<'_>, to: Option<PeerId>) -> bool {
         let (bytes, summary): (&[u8], _) = (letter.message.bytes, &letter.message.summary);
         // A name stands for its owner. At an end that is no peer, it is compared as it is written.
         let is = |name: &str, peer: Option<PeerId>, written: Option<&str>| match peer {
-            Some(_) => self.names.owner(name) == peer,
+            Some(peer) => self.names.is_owner(name, peer),
             None => written == Some(name),
         };
         let destination = letter.message.text(field::DESTINATION);

@@ -1,8 +1,8 @@
 //! The helper: the process that loads the programs and lives in the private network namespace.
 //!
 //! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the router's maps
-//! and then the feeds', each or the cause of its failure. It has given up its privileges by then, and answers
-//! [`PAIR`] and [`FEED`] until the daemon leaves. Neither has an argument, and it never sees a client's bytes.
+//! and then the feeds', each or the cause of its failure. It has given up all privileges but CAP_BPF by then,
+//! and answers [`Request`]s until the daemon leaves. It never sees a client's bytes.
 
 mod process;
 
@@ -12,6 +12,7 @@ use crate::privileges::Ids;
 use crate::sys;
 use anyhow::{Context, Result, anyhow, bail};
 use busway_loader::{Cause, Framer, Handles, Pair, Publisher};
+use busway_shared::tap::TAPS;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
@@ -22,11 +23,35 @@ use std::time::{Duration, Instant};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// Asks for a TCP pair.
-const PAIR: u8 = b'P';
+/// What the daemon can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// A TCP pair.
+    Pair,
+    /// A feed's socket, with its filter locked on.
+    Feed,
+    /// A new ring in a tap's slot.
+    OpenTap(usize),
+    /// The answer has no descriptor.
+    CloseTap(usize),
+}
 
-/// Asks for a feed's socket, with its filter locked on.
-const FEED: u8 = b'F';
+impl Request {
+    fn encode(self) -> [u8; 2] {
+        let with_slot = |letter, slot| [letter, u8::try_from(slot).unwrap_or(u8::MAX)];
+        match self {
+            Self::Pair => *b"P\0",
+            Self::Feed => *b"F\0",
+            Self::OpenTap(slot) => with_slot(b'T', slot),
+            Self::CloseTap(slot) => with_slot(b't', slot),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let of_taps = (0..TAPS).flat_map(|slot| [Self::OpenTap(slot), Self::CloseTap(slot)]);
+        [Self::Pair, Self::Feed].into_iter().chain(of_taps).find(|request| request.encode() == bytes)
+    }
+}
 
 /// The whole text of an answer that has descriptors. An answer without any is the text of an error.
 const DONE: &[u8] = b".";
@@ -84,12 +109,12 @@ impl Helper {
 
     /// Asks for a pair. An outer error means that the helper is gone; after an inner one, ask again later.
     pub async fn pair(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<Pair, String>> {
-        Ok(self.ask(PAIR, watched).await?.map(|[near, far]| Pair { near, far }))
+        Ok(self.ask(Request::Pair, watched).await?.map(|[near, far]| Pair { near, far }))
     }
 
-    /// Asks for a feed's socket, with errors as for a pair.
-    pub async fn feed_socket(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<OwnedFd, String>> {
-        Ok(self.ask(FEED, watched).await?.map(|[socket]| socket))
+    /// Asks for one descriptor, with errors as for a pair.
+    pub async fn one(&self, request: Request, watched: &AsyncFd<OwnedFd>) -> Result<Result<OwnedFd, String>> {
+        Ok(self.ask(request, watched).await?.map(|[descriptor]| descriptor))
     }
 
     /// Waits for the helper's end, while no answer is due.
@@ -100,10 +125,10 @@ impl Helper {
 
     async fn ask<const N: usize>(
         &self,
-        request: u8,
+        request: Request,
         watched: &AsyncFd<OwnedFd>,
     ) -> Result<Result<[OwnedFd; N], String>> {
-        rustix::net::send(&self.channel, &[request], rustix::net::SendFlags::NOSIGNAL)?;
+        rustix::net::send(&self.channel, &request.encode(), rustix::net::SendFlags::NOSIGNAL)?;
         match watched.async_io(Interest::READABLE, |_| self.answer()).await?.map(<[OwnedFd; N]>::try_from) {
             Ok(Ok(sockets)) => Ok(Ok(sockets)),
             Ok(Err(_)) => bail!("it answered with something else than it was asked for"),

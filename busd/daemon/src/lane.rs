@@ -5,11 +5,13 @@
 mod delivery;
 mod foresight;
 mod inspect;
+mod multicast;
 mod permits;
 mod quota;
 mod refusal;
 mod settle;
 mod tables;
+mod taps;
 mod watchers;
 
 pub use quota::{FIRST_REGULAR_UID, Quota};
@@ -22,11 +24,13 @@ use busway_loader::{Kernel, Probed};
 use busway_shared::index;
 use busway_shared::lane::maps::Identity;
 use busway_shared::lane::{Atomic, Cell, Decline, LaneId, SLOTS};
+use multicast::{Beginning, Repairs};
 use permits::Permits;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 use tables::Tables;
+use taps::Taps;
 use watchers::Newcomer;
 
 /// How long the daemon waits for a flight. A redirect takes microseconds, unless its sender is kept from running.
@@ -48,6 +52,8 @@ struct Tenant {
     leaving: bool,
     /// A mark on it has outlasted the deadline.
     overdue: bool,
+    /// The multicast of its own that the daemon finished, until its next message.
+    repeat: Option<Beginning>,
 }
 
 pub struct Lanes {
@@ -55,6 +61,8 @@ pub struct Lanes {
     tables: Tables,
     permits: Permits,
     newcomers: Vec<Newcomer>,
+    repairs: Repairs,
+    pub taps: Taps,
     quota: Quota,
     /// By lane, up to the highest that was ever given.
     tenants: Vec<Option<Tenant>>,
@@ -71,6 +79,8 @@ impl Lanes {
             tables: Tables::default(),
             permits: Permits::default(),
             newcomers: Vec::new(),
+            repairs: Repairs::default(),
+            taps: Taps::default(),
             quota,
             tenants: Vec::new(),
             vacant: Vec::new(),
@@ -132,6 +142,7 @@ impl Lanes {
             barred: false,
             leaving: false,
             overdue: false,
+            repeat: None,
         };
         self.tenants[lane.0 as usize] = Some(tenant);
         Ok(Some(lane))
@@ -148,7 +159,7 @@ impl Lanes {
 
     /// Lets the peer send inline once it has written exactly this much to its unix socket.
     pub fn set_turn(&self, lane: LaneId, consumed: u64) {
-        if self.tenant(lane).is_some_and(|tenant| !tenant.barred) {
+        if self.tenant(lane).is_some_and(|tenant| !tenant.barred && tenant.repeat.is_none()) {
             self.cell(lane).set_turn(consumed);
         }
     }
@@ -254,6 +265,9 @@ impl Lanes {
                 .map(|(reason, name)| (name, self.kernel.control().declines(reason)))
                 .into(),
             inline_peers: present.try_into().unwrap_or(u32::MAX),
+            taps: self.taps.status(),
+            multicast: self.multicast_status(),
+            dispatched: self.kernel.control().dispatched.load(),
             ..Status::default()
         }
     }

@@ -13,7 +13,7 @@ const LOGGING: [&str; 3] = ["syslog", "syslog_only", "nosyslog"];
 const FORKING: [&str; 2] = ["fork", "nofork"];
 
 /// The flags that dbus-daemon lacks and that take a value.
-const OUR_OWN: [&[u8]; 4] = [b"--accel", b"--lane-user", b"--shape", b"--busway-config"];
+const OUR_OWN: [&[u8]; 5] = [b"--accel", b"--lane-user", b"--pool", b"--shape", b"--busway-config"];
 
 /// A D-Bus message bus whose hot path runs in the kernel
 #[derive(Debug, Parser)]
@@ -92,6 +92,10 @@ pub struct Options {
     /// Give this user the inline lane too, beside root, the bus's own user and system accounts
     #[arg(long, value_name = "UID")]
     pub lane_user: Vec<u32>,
+
+    /// Let every connection of one user that requests this name own it, and share the calls to it among them
+    #[arg(long, value_name = "NAME", value_parser = busway_config::pool_name)]
+    pub pool: Vec<String>,
 
     /// Keep room for players' streams in what this network interface receives
     #[arg(long, value_name = "IFACE", value_parser = busway_config::interface_name)]

@@ -48,6 +48,13 @@ impl Outbox {
         }
     }
 
+    /// Puts a whole message before all others, none of which may have begun.
+    pub fn push_front(&mut self, bytes: Bytes) {
+        self.backlog.bytes += bytes.len();
+        self.messages += 1;
+        self.pieces.push_front(Piece { bytes, descriptors: None, begins: true });
+    }
+
     pub fn is_empty(&self) -> bool {
         self.pieces.is_empty()
     }

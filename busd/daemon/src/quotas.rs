@@ -12,6 +12,9 @@ use busway_core::{Limits, Quota, Quotas, Resource};
 pub struct Configured {
     file: OwnFile,
     quotas: Quotas,
+    /// The pools of the file, and those of the command line.
+    pools: Vec<String>,
+    flagged_pools: Vec<String>,
 }
 
 /// The machine's memory, in bytes.
@@ -23,15 +26,27 @@ pub fn memory() -> u64 {
 
 impl Configured {
     /// `own` is what `file` holds. This may block on NSS.
-    pub fn new(file: OwnFile, own: &Own, warnings: &mut Vec<String>) -> Result<Self> {
-        Ok(Self { file, quotas: own.quota.resolve(warnings).context("cannot use the quotas")? })
+    pub fn new(
+        file: OwnFile,
+        own: &Own,
+        flagged_pools: Vec<String>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let quotas = own.quota.resolve(warnings).context("cannot use the quotas")?;
+        Ok(Self { file, quotas, pools: own.pools.clone(), flagged_pools })
     }
 
-    /// Reads the file again. If that fails, these quotas stay, and the rest of a reload goes on.
+    pub fn pools(&self) -> impl Iterator<Item = &str> {
+        self.pools.iter().chain(&self.flagged_pools).map(String::as_str)
+    }
+
+    /// Reads the file again. If that fails, these quotas and pools stay, and the rest of a reload goes on.
     pub fn reread(self, warnings: &mut Vec<String>) -> Self {
         let own = self.file.load().map_err(anyhow::Error::from);
-        own.and_then(|own| Self::new(self.file.clone(), &own, warnings)).unwrap_or_else(|error| {
-            warnings.push(format!("cannot reload the quotas, so the old ones stay: {error:#}"));
+        let new =
+            own.and_then(|own| Self::new(self.file.clone(), &own, self.flagged_pools.clone(), warnings));
+        new.unwrap_or_else(|error| {
+            warnings.push(format!("cannot reload the quotas and pools, so the old ones stay: {error:#}"));
             self
         })
     }

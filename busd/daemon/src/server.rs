@@ -14,6 +14,7 @@ mod news;
 mod peers;
 mod quota;
 mod ration;
+mod taps;
 mod timers;
 
 pub use input::Input;
@@ -54,6 +55,9 @@ pub enum Errand {
     OpenFeed(busway_core::FeedId),
     /// A feed has fallen behind, and no task looks after such feeds.
     AttendFeeds,
+    /// With how much it keeps of each message.
+    OpenTap(busway_core::TapId, usize),
+    CloseTap(usize),
 }
 
 pub struct Server {
@@ -94,6 +98,7 @@ impl Server {
         server.peers.show_limits(&server.settings);
         server.apply_quotas(&limits);
         server.bus.start(&mut server.peers);
+        server.bus.set_pools(server.quotas.pools(), &mut server.peers);
         server.commit(None);
         server
     }
@@ -172,6 +177,7 @@ impl Server {
         for sender in self.lanes().map(|lanes| lanes.overrule_marks(lane)).unwrap_or_default() {
             self.log(sender, "taking the inline lane from", &"it has stalled in the middle of a send");
         }
+        self.commit(None);
     }
 
     pub fn log(&mut self, peer: PeerId, action: &str, why: &dyn Display) {
@@ -185,7 +191,9 @@ impl Server {
 
     /// Makes an event's effects visible. `input` is the peer whose input it was, and how much that was.
     fn commit(&mut self, input: Option<(PeerId, Backlog)>) {
+        self.peers.queue_repairs();
         if let Ok(lanes) = &mut self.peers.lanes {
+            lanes.taps.record();
             lanes.end_change();
             let sender = input.and_then(|(peer, _)| self.peers.connections.get(&peer));
             if let Some(Connection { lane: Some(lane), named: true, inbox, .. }) = sender {

@@ -102,7 +102,7 @@ impl Plan {
         #[cfg(feature = "shaper")]
         crate::network::check(&own)?;
         let mut warnings = Vec::new();
-        let quotas = quotas::Configured::new(options.own_file(), &own, &mut warnings)?;
+        let quotas = quotas::Configured::new(options.own_file(), &own, options.pool.clone(), &mut warnings)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Self { source, listen, user, own, quotas })
     }

@@ -14,7 +14,7 @@ mod shaper;
 
 use crate::activation::{Kills, Start, Starter};
 use crate::framing::Framing;
-use crate::helper::Helper;
+use crate::helper::{Helper, Request};
 use crate::listen::Listener;
 use crate::options::Source;
 use crate::server::{Errand, Server};
@@ -88,6 +88,15 @@ impl Daemon {
             Errand::Start(token, start) => self.start_service(token, *start),
             Errand::Kill(token) => self.kills.kill(&token),
             Errand::OpenFeed(id) => drop(spawn_local(feeds::open(self.clone(), id))),
+            Errand::OpenTap(id, kept) => {
+                // Asked for here, so that it keeps its place among the requests for that slot.
+                let (daemon, ring) = (self.clone(), self.stock.ask(Request::OpenTap(id.slot)));
+                spawn_local(async move {
+                    let ring = ring.await;
+                    daemon.with(|server| server.open_tap(id, kept, ring));
+                });
+            }
+            Errand::CloseTap(slot) => drop(self.stock.ask(Request::CloseTap(slot))),
             Errand::AttendFeeds => drop(spawn_local(feeds::attend(self.clone()))),
         }
     }

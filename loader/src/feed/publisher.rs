@@ -6,7 +6,7 @@ use crate::kernel::{system_error, typed};
 use crate::sys::Plain;
 use crate::table::Table;
 use crate::{Handles, Inventory};
-use busway_shared::feed::{Filter, Header, Members, Signal, Topics};
+use busway_shared::feed::{Filter, Header, MAX_FILTER, Members, Signal, Topics};
 use busway_shared::source::Words;
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
@@ -82,6 +82,9 @@ impl Publisher {
         rules: &[u8],
         topics: Topics,
     ) -> io::Result<()> {
+        if rules.len() > MAX_FILTER {
+            return Err(io::Error::other("a pool among their senders has too many members"));
+        }
         let filter = Plain(Filter::new(slot, rules));
         self.filters.insert(sockopt::socket_cookie(socket)?, filter).map_err(system_error)?;
         join(socket, u32::try_from((topics.0 << 1 | 1) * u64::from(EVERYONE)).map_err(io::Error::other)?)

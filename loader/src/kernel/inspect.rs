@@ -4,12 +4,16 @@ use super::Kernel;
 use crate::Inventory;
 use crate::sys::Plain;
 use busway_shared::lane::maps::{Decision, Name, Rule, RuleKey, SINKS};
-use busway_shared::lane::{Hits, Journal};
+use busway_shared::lane::{Atomic, Hits, Journal, Members};
 use std::os::fd::BorrowedFd;
 
 impl Kernel {
     pub fn name(&self, hash: u64) -> Option<Name> {
         self.names.get(&hash).map(|name| name.0)
+    }
+
+    pub fn pool(&self, hash: u64) -> Option<Members> {
+        self.pools.get(&hash).map(|members| members.0)
     }
 
     pub fn rule(&self, key: RuleKey) -> Option<Rule> {
@@ -36,6 +40,7 @@ impl Kernel {
         let rules = self.rules.usage();
         let tables = [
             ("NAMES", self.names.usage()),
+            ("POOLS", self.pools.usage()),
             ("RULES", rules),
             ("ATOMS", self.atoms.usage()),
             ("DECISIONS", self.decisions.usage()),
@@ -50,6 +55,7 @@ impl Kernel {
             ("INJECTOR", 1),
             ("SOCKETS", lanes + SINKS),
             ("STORAGE", lanes),
+            ("TAPS", self.control().taps.load().count_ones() as usize),
         ] {
             inventory.update(name, entries, None);
         }

@@ -7,6 +7,7 @@ mod feeds;
 mod framer;
 mod holds;
 mod messages;
+mod multicast;
 mod permits;
 mod rig;
 mod rules;

@@ -75,6 +75,8 @@ pub fn with_trailer(message: &[u8]) -> Vec<u8> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Delivered(LaneId),
+    /// To each of [`PEERS`], or not.
+    Multicast([bool; 3]),
     Dropped,
     Declined(Decline),
 }
@@ -200,6 +202,7 @@ impl Rig {
         match (written == Ok(message.len()), carried, &reasons[..], &recipients[..], idle == [true; 3]) {
             (true, 1, [], &[lane], true) => Fate::Delivered(lane),
             (true, 1, [], [], true) => Fate::Dropped,
+            (true, 1, [], several, true) => Fate::Multicast(PEERS.map(|lane| several.contains(&lane))),
             (false, 0, &[reason], [], true) => Fate::Declined(reason),
             _ => panic!(
                 "{written:?}, {carried} carried, {reasons:?}, to {recipients:?}, idle {idle:?}: {shown}"

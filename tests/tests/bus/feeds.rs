@@ -159,7 +159,7 @@ fn only_the_signals_that_a_feed_wants_leave_the_inline_lane(bus: &Bus) {
         assert_eq!([listener.recv(), listener.recv()].map(|it| it.member().to_owned()), ["Fed", "Heard"]);
     };
     bus.expect_carried(2, || exchange("unfed"));
-    bus.expect_declined("recipients", || {
+    bus.expect_declined("destination", || {
         exchange("fed");
         assert_eq!(feed.signal().args, ["fed".into()]);
     });

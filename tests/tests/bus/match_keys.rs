@@ -45,7 +45,7 @@ fn check(bus: &Bus, case: &Case) {
     }
     second.add_match(case.rule);
     if let Some(signal) = case.hits.first() {
-        bus.expect_declined("recipients", || {
+        bus.expect_carried(1, || {
             let serial = sender.send(signal.clone());
             assert_eq!([listener.recv().serial, second.recv().serial], [serial; 2]);
         });

@@ -25,6 +25,13 @@ pub struct Word(core::sync::atomic::AtomicU64);
 mod host {
     use core::sync::atomic::Ordering::SeqCst;
 
+    impl super::Word {
+        /// A store that is no barrier.
+        pub fn put(&self, value: u64) {
+            self.0.store(value, core::sync::atomic::Ordering::Relaxed);
+        }
+    }
+
     impl super::Atomic for super::Word {
         fn load(&self) -> u64 {
             self.0.load(SeqCst)
@@ -50,6 +57,15 @@ mod host {
 mod bpf {
     use core::intrinsics::AtomicOrdering::SeqCst;
     use core::intrinsics::{atomic_cxchg, atomic_xadd, atomic_xchg};
+
+    impl super::Word {
+        /// A store that is no barrier.
+        #[inline(always)]
+        pub fn put(&self, value: u64) {
+            // SAFETY: the word is aligned and alive, and BPF stores it whole.
+            unsafe { self.0.as_ptr().write_volatile(value) }
+        }
+    }
 
     impl super::Atomic for super::Word {
         #[inline(always)]

@@ -17,6 +17,9 @@ pub const NAME_WORDS: usize = 3;
 /// The turn of a peer that may not use the router. No client's count of bytes is taken for it.
 pub(super) const CLOSED: u64 = u64::MAX;
 
+/// A multicast's mark. It outweighs all others together, so that they can tell.
+pub(super) const DUE: u64 = 1 << 32;
+
 /// The place of a peer's socket and of its [`Cell`]. It is used again after the peer has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]
@@ -25,6 +28,9 @@ pub struct LaneId(pub u32);
 impl LaneId {
     /// Stands for a peer without a lane.
     pub const NONE: Self = Self(Self::MASK);
+
+    /// Stands for the recipients of a multicast, and for the members of a pool.
+    pub const SEVERAL: Self = Self(Self::MASK - 1);
 
     /// The bits that a lane takes up in a packed word.
     pub(super) const MASK: u32 = (1 << 14) - 1;
@@ -36,7 +42,7 @@ impl LaneId {
     }
 }
 
-const _: () = assert!(LANES <= LaneId::MASK as usize);
+const _: () = assert!(LANES <= LaneId::SEVERAL.0 as usize);
 
 /// What both sides know of one lane. The words that its own sends change have a cache line to themselves.
 #[derive(Debug, Default)]
@@ -64,7 +70,10 @@ pub struct Cell<W = Word> {
     pub(super) owed: W,
     /// Its class in a [`super::maps::Decision`]. It changes only while the generation is odd.
     class: W,
-    _rest_of_line: [W; 2],
+    /// While it is in a pool: the calls to it that the daemon tracks.
+    pub(super) tracked: W,
+    /// The calls to pools that the router has given this peer.
+    pub dispatched: W,
 
     /// This peer's calls that the router carried and that await their reply.
     pub(super) slots: [W; SLOTS],
@@ -79,6 +88,8 @@ impl<W: Atomic> Cell<W> {
         self.close();
         self.hold();
         self.ledger.store(0);
+        self.tracked.store(0);
+        self.dispatched.store(0);
         self.window.store(window.min(MAX_WINDOW).into());
         self.epoch()
     }
@@ -116,6 +127,7 @@ impl<W: Atomic> Cell<W> {
         self.hold.store(1);
     }
 
+    #[inline(always)]
     pub fn is_held(&self) -> bool {
         self.hold.load() != 0
     }
@@ -139,7 +151,7 @@ impl<W: Atomic> Cell<W> {
 
     /// Takes back a mark, and returns whether the daemon must be woken.
     #[inline(always)]
-    pub(super) fn unmark(&self) -> bool {
-        self.marks.decrement() == 0 && self.hold.load() != 0
+    pub(super) fn unmark(&self, mark: u64) -> bool {
+        self.marks.add(mark.wrapping_neg()) == 0 && self.hold.load() != 0
     }
 }

@@ -24,7 +24,7 @@ pub enum Decline {
     /// The recipient does not exist, or has no lane.
     Destination,
     ToSelf,
-    /// A broadcast has several recipients.
+    /// A broadcast has more recipients than the router serves.
     Recipients,
     Held,
     /// The recipient has too much to read.
@@ -39,11 +39,15 @@ pub enum Decline {
     Policy,
     /// A monitor or an eavesdropper must see it.
     Monitor,
+    /// A multicast is under way: to this recipient, or at all if this is one too.
+    Multicast,
+    /// Most recipients of a multicast are behind with their reading.
+    Flood,
 }
 
 impl Decline {
     /// Every reason with its name, in the order of the counters.
-    pub const ALL: [(Self, &'static str); 20] = [
+    pub const ALL: [(Self, &'static str); 22] = [
         (Self::Frame, "frame"),
         (Self::Invalid, "invalid"),
         (Self::Budget, "budget"),
@@ -64,6 +68,8 @@ impl Decline {
         (Self::Memory, "memory"),
         (Self::Policy, "policy"),
         (Self::Monitor, "monitor"),
+        (Self::Multicast, "multicast"),
+        (Self::Flood, "flood"),
     ];
 
     /// Declines for this reason unless `holds`.

@@ -4,7 +4,7 @@
 //! message, and [`Flight::arrive`] on its trailer. In between, the sender's cell records what must be undone.
 
 use super::atomic::{Atomic, Word};
-use super::cell::{CLOSED, Cell, LaneId};
+use super::cell::{CLOSED, Cell, DUE, LaneId};
 use super::decline::Decline;
 use crate::frame::{flag, kind};
 use crate::validate::Summary;
@@ -91,6 +91,27 @@ impl Ticket {
         Ok(Self { idle, turn, generation })
     }
 
+    /// Records a flight in the sender's cell, before its first mark.
+    #[inline(always)]
+    pub(super) fn begin<W: Atomic>(
+        self,
+        sender: &Cell<W>,
+        duty: Duty,
+        to: LaneId,
+    ) -> Result<Flight, Decline> {
+        let count = self.idle.wrapping_add(1 << COUNT) & COUNT_BITS;
+        let flight = self.idle & !COUNT_BITS | count | (duty as u64) << DUTY | u64::from(to.0);
+        Decline::Socket.unless(sender.flight.replace(self.idle, flight)).map(|()| Flight(flight))
+    }
+
+    /// Checks that all still holds, once the recipients are marked and their holds are read.
+    #[inline(always)]
+    pub(super) fn confirm<W: Atomic>(self, sender: &Cell<W>, tables: &Generation<W>) -> Result<(), Decline> {
+        sender.barrier();
+        Decline::Tables.unless(tables.0.load() == self.generation)?;
+        Decline::Turn.unless(sender.turn.load() == self.turn)
+    }
+
     /// Counts a signal that no rule matched, unless the rules have changed meanwhile.
     #[inline(always)]
     pub fn drop_signal<W: Atomic>(self, sender: &Cell<W>, tables: &Generation<W>) -> Result<(), Decline> {
@@ -127,18 +148,12 @@ impl<W: Atomic> Departure<'_, W> {
         // Not needed for order, but a mark on a held recipient would delay the daemon and then wake it.
         Decline::Held.unless(recipient.hold.load() == 0)?;
 
-        let idle = self.ticket.idle;
-        let next_idle = idle & !COUNT_BITS | idle.wrapping_add(1 << COUNT) & COUNT_BITS;
-        let flight = next_idle | (self.duty as u64) << DUTY | u64::from(lane.0);
-        Decline::Socket.unless(sender.flight.replace(idle, flight))?;
-        recipient.marks.add(1);
+        let flight = self.ticket.begin(sender, self.duty, lane)?;
+        let is_due = recipient.marks.add(1) >= DUE;
 
-        let cleared = self.clear(tables, unread);
-        if cleared.is_err() {
-            if recipient.unmark() {
-                wake();
-            }
-            sender.flight.store(next_idle);
+        let cleared = Decline::Multicast.unless(!is_due).and_then(|()| self.clear(tables, unread));
+        if cleared.is_err() && flight.end(sender, recipient) {
+            wake();
         }
         cleared
     }
@@ -148,9 +163,7 @@ impl<W: Atomic> Departure<'_, W> {
     fn clear(&self, tables: &Generation<W>, unread: impl FnOnce() -> Option<u64>) -> Result<(), Decline> {
         let ((own_lane, sender), (_, recipient)) = (self.sender, self.recipient);
         Decline::Held.unless(recipient.hold.load() == 0)?;
-        sender.barrier();
-        Decline::Tables.unless(tables.0.load() == self.ticket.generation)?;
-        Decline::Turn.unless(sender.turn.load() == self.ticket.turn)?;
+        self.ticket.confirm(sender, tables)?;
         Decline::Window.unless(recipient.has_room(1, 1, unread))?;
         Decline::ReplySlot.unless(match self.duty {
             Duty::None => true,
@@ -202,9 +215,19 @@ impl Flight {
 
     #[inline(always)]
     fn end<W: Atomic>(self, sender: &Cell<W>, recipient: &Cell<W>) -> bool {
-        let wake = recipient.unmark();
-        sender.flight.store(self.0 & !UNDER_WAY);
+        let wake = recipient.unmark(1);
+        self.land(sender);
         wake
+    }
+
+    #[inline(always)]
+    pub(super) fn land<W: Atomic>(self, sender: &Cell<W>) {
+        sender.flight.store(self.0 & !UNDER_WAY);
+    }
+
+    /// Whether it has yet to reach the peer on this lane.
+    pub fn aims_at<W: Atomic>(self, (lane, cell): (LaneId, &Cell<W>)) -> bool {
+        self.recipient() == lane || self.is_multicast() && cell.is_due()
     }
 }
 

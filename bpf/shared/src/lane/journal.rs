@@ -11,7 +11,7 @@ use crate::source::{Words, wrap};
 use crate::validate::Span;
 
 /// The most rules that a signal may match and still be the router's.
-pub const MAX_MATCHES: usize = 32;
+pub const MAX_MATCHES: usize = 64;
 
 /// How much of a call's member is noted, with its NUL if it is shorter.
 pub const MEMBER_LEN: usize = 32;
@@ -71,11 +71,17 @@ impl Journal {
 }
 
 /// The rules that the signal in flight has matched. They count only once it is known to have arrived.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[repr(C)]
 pub struct Matched {
     len: usize,
     counters: [Counter; MAX_MATCHES],
+}
+
+impl Default for Matched {
+    fn default() -> Self {
+        Self { len: 0, counters: [Counter::default(); _] }
+    }
 }
 
 impl Matched {

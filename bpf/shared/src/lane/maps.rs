@@ -5,10 +5,14 @@ use super::cell::{LANES, LaneId};
 use super::decline::Decline;
 use super::flight::Generation;
 use super::journal::{Counter, Journal, Matched};
+use super::multicast::{Fanout, Recipients, Token};
+use super::pool::Choice;
 use crate::index::{Bucket, Probes, Shape};
 use crate::rule::Matcher;
 use crate::source::{Words, wrap};
+use crate::tap::Tapping;
 use crate::validate::Validator;
+use crate::wire::MAX_WRITE;
 
 /// Sockets that are shut down for writing, to which the programs redirect what they discard. A redirect locks
 /// its target, so the CPUs share several. They follow the lanes in the socket map.
@@ -16,6 +20,7 @@ pub const SINKS: usize = 8;
 pub const SOCKETS: usize = LANES + SINKS;
 
 pub const MAX_NAMES: usize = 16 * 1024;
+pub const MAX_POOLS: usize = 256;
 pub const MAX_ATOMS: usize = 8 * 1024;
 pub const MAX_DECISIONS: usize = 16 * 1024;
 pub const MAX_RULES: usize = 128 * 1024;
@@ -55,6 +60,8 @@ pub struct Control {
     pub max_message: Word,
     /// How many monitors and eavesdroppers there are.
     pub watchers: Word,
+    /// A bit for each tap that is open.
+    pub taps: Word,
     /// A bit for the code of each header field that has [`Atom`]s.
     pub mentioned_fields: Word,
     /// Above [`MAX_SHAPES`] while the kernel lacks a shape or a rule, and so cannot route broadcasts.
@@ -65,6 +72,22 @@ pub struct Control {
     pub order: Word,
     pub answer: Word,
     declines: [Word; 32],
+    /// The calls to pools for which the router chose the member.
+    pub dispatched: Word,
+    pub multicast: Multicast,
+}
+
+/// The multicast that is under way.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Multicast {
+    pub token: Token,
+    /// How many the router has finished, and with how many recipients in all.
+    pub broadcasts: Word,
+    pub deliveries: Word,
+    /// The message. The router copies it from here, and the daemon finds it here if its sender is gone.
+    pub len: Word,
+    pub words: [Word; MAX_WRITE / 8],
 }
 
 impl Control {
@@ -135,7 +158,8 @@ impl<const WORDS: usize> Words for &Text<WORDS> {
     }
 }
 
-/// A name that a peer on the lane owns, with that lane. Its key is its [`crate::index::hash`].
+/// A name that a peer on the lane owns, with that lane or [`LaneId::SEVERAL`] for a pool.
+/// Its key is its [`crate::index::hash`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Name<T = LaneId> {
@@ -217,12 +241,13 @@ pub enum Progress {
     Probing,
     InBucket,
     Finished,
-    Several,
+    TooManyRecipients,
+    NoLane,
     RuleTooLong,
     TooManyRules,
 }
 
-/// A broadcast's search for its recipient.
+/// A broadcast's search for its recipients.
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub struct Search {
@@ -230,10 +255,18 @@ pub struct Search {
     /// The next rule of the bucket being searched.
     pub next: RuleKey,
     pub candidates: u64,
-    pub recipient: LaneId,
-    pub found: bool,
+    pub recipients: Recipients,
     pub progress: Progress,
     pub matched: Matched,
+}
+
+/// How far a copy of the [`Multicast`]'s message has come.
+#[derive(Clone, Debug)]
+#[repr(C)]
+pub struct Copying {
+    pub at: usize,
+    /// The message's last eight bytes, which need not be a word of its own.
+    pub end: u64,
 }
 
 /// A socket's storage. The router can be preempted, so its scratch space is here and not per CPU; the socket's
@@ -246,6 +279,10 @@ pub struct Storage {
     pub matcher: Matcher,
     pub search: Search,
     pub decision: Decision,
+    pub fanout: Fanout,
+    pub copying: Copying,
+    pub choice: Choice,
+    pub tapping: Tapping,
     pub validator: Validator,
 }
 

@@ -1,8 +1,8 @@
-//! A broadcast's search for its one recipient. The router runs it, and so does the daemon when it is asked what the
+//! A broadcast's search for its recipients. The router runs it, and so does the daemon when it is asked what the
 //! router would do.
 
 use super::maps::{Control, MAX_CANDIDATES, MAX_SHAPES, Progress, Rule, RuleKey, Search};
-use super::{Atomic, Counter, Decline, LaneId, Matched};
+use super::{Atomic, Counter, Decline, LaneId, Matched, Recipients};
 use crate::index::{Probe, Probes};
 use crate::rule::Matcher;
 use crate::source::Source;
@@ -15,8 +15,7 @@ impl Default for Search {
             probes: Probes::default(),
             next: RuleKey::default(),
             candidates: 0,
-            recipient: LaneId::NONE,
-            found: false,
+            recipients: Recipients::default(),
             progress: Progress::Probing,
             matched: Matched::default(),
         }
@@ -24,10 +23,10 @@ impl Default for Search {
 }
 
 impl Search {
-    /// The one lane that has a rule for this signal from the peer numbered `sender`, if any has. `rules` looks
-    /// into the map.
+    /// Fills `recipients` with the lanes that have a rule for this signal from the peer numbered `sender`. `rules`
+    /// looks into the map.
     #[inline(always)]
-    pub fn subscriber<R: Borrow<Rule>>(
+    pub fn find_subscribers<R: Borrow<Rule>>(
         &mut self,
         message: impl Source,
         summary: &Summary,
@@ -35,12 +34,12 @@ impl Search {
         control: &Control,
         matcher: &mut Matcher,
         rules: impl Fn(&RuleKey) -> Option<R>,
-    ) -> Result<Option<LaneId>, Decline> {
+    ) -> Result<(), Decline> {
         Decline::Tables.unless(control.shape_count.load() <= MAX_SHAPES as u64)?;
         // BTF gives a captured function the size of a pointer though it has none, and the kernel refuses that.
         let rules = &rules;
         self.probes.begin();
-        (self.progress, self.found, self.candidates) = (Progress::Probing, false, 0);
+        (self.progress, self.recipients, self.candidates) = (Progress::Probing, Recipients::default(), 0);
         message.repeat(&mut (&mut *self, matcher), move |(search, matcher)| {
             if search.progress == Progress::Probing {
                 match search.probes.step(message, summary, *sender, |number| control.shape(number)) {
@@ -59,8 +58,9 @@ impl Search {
             matches!(search.progress, Progress::Probing | Progress::InBucket)
         });
         match self.progress {
-            Progress::Finished => Ok(self.found.then_some(self.recipient)),
-            Progress::Several => Err(Decline::Recipients),
+            Progress::Finished => Ok(()),
+            Progress::TooManyRecipients => Err(Decline::Recipients),
+            Progress::NoLane => Err(Decline::Destination),
             Progress::RuleTooLong => Err(Decline::Tables),
             Progress::Probing | Progress::InBucket | Progress::TooManyRules => Err(Decline::Budget),
         }
@@ -83,10 +83,12 @@ impl Search {
             return Progress::RuleTooLong;
         }
         if matcher.matches(&rule.conditions, message, summary) {
-            if self.found && self.recipient != rule.subscriber {
-                return Progress::Several;
+            if rule.subscriber == LaneId::NONE {
+                return Progress::NoLane;
             }
-            (self.found, self.recipient) = (true, rule.subscriber);
+            if !self.recipients.insert(rule.subscriber) {
+                return Progress::TooManyRecipients;
+            }
             if !self.matched.push(rule.counter) {
                 return Progress::TooManyRules;
             }

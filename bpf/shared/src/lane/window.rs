@@ -27,7 +27,7 @@ pub(super) const MAX_WINDOW: u16 = 2048;
 const _: () = assert!(MAX_WINDOW as u64 + LANES as u64 <= BATCH && BATCH * MAX_WRITE as u64 <= BYTES);
 
 impl<W: Atomic> Cell<W> {
-    /// Whether the window has room for `messages` more. `own_marks` is 1 for the router and 0 for the daemon.
+    /// Whether the window has room for `messages` more. `own_marks` is the router's mark, or 0 for the daemon.
     /// `unread` reads the socket's count of bytes, or fails.
     #[inline(always)]
     pub fn has_room(&self, messages: u64, own_marks: u64, unread: impl FnOnce() -> Option<u64>) -> bool {
@@ -53,6 +53,7 @@ impl<W: Atomic> Cell<W> {
     }
 
     /// The most messages that can be unread, as far as the ledger knows, and the window.
+    #[inline(always)]
     pub fn window(&self) -> (u64, u64) {
         let ledger = self.ledger.load();
         ((ledger >> OLDER & BATCH) + (ledger >> NEWER & BATCH), self.window.load())

@@ -1,15 +1,21 @@
 //! The kernel of the model: the shared words, the sockets, and a write under the router.
 //!
-//! [`Bus::offer`] makes the calls of `bpf/programs/src/router.rs`, in their order.
+//! [`Bus::offer`] and [`Bus::broadcast`] make the calls of `bpf/programs/src/router.rs`, in their order.
 
 use crate::explore::Word;
-use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, Generation, LaneId, Ticket};
+use busway_shared::lane::{
+    Atomic, Cell, Decline, Departure, Duty, Fanout, Generation, LaneId, Reach, Recipients, Ticket, Token,
+};
+use busway_shared::source::{Source, Words};
 use std::cell::RefCell;
 
 /// The lanes. At first each owns the name of the same number.
 pub const A: usize = 0;
 pub const B: usize = 1;
 pub const C: usize = 2;
+
+/// As the name that a message is for: it is a broadcast, which B and C want.
+pub const SUBSCRIBERS: usize = 3;
 
 pub const NOBODY: u64 = u64::MAX;
 pub const SERIAL: u32 = 7;
@@ -85,6 +91,35 @@ pub struct Bus {
     pub owners: [Word; 3],
     pub generation: Generation<Word>,
     pub doorbell: Word,
+    pub token: Token<Word>,
+    /// The messages that multicasts have left in the map.
+    pub kept: Stream<Item>,
+}
+
+impl Words for &Bus {
+    fn word(self, _: usize) -> u64 {
+        unreachable!("the model's messages have no bytes")
+    }
+}
+
+impl Source for &Bus {
+    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
+        while step(state) {}
+    }
+}
+
+impl<'a> Reach<'a, Word> for &'a Bus {
+    fn cell(self, lane: LaneId) -> Option<&'a Cell<Word>> {
+        Some(&self.lanes.get(lane.0 as usize)?.cell)
+    }
+
+    fn unread(self, lane: LaneId) -> Option<u64> {
+        Some(self.lanes[lane.0 as usize].socket.items().len() as u64 * u64::from(MESSAGE_LEN))
+    }
+
+    fn wake_daemon(self) {
+        self.doorbell.store(1);
+    }
 }
 
 impl Bus {
@@ -140,8 +175,7 @@ impl Bus {
             serial: SERIAL,
             len: MESSAGE_LEN,
         };
-        let unread = || Some(socket.items().len() as u64 * u64::from(MESSAGE_LEN));
-        departure.depart(&self.generation, unread, || self.doorbell.store(1))?;
+        departure.depart(&self.generation, || self.unread(id(to)), || self.wake_daemon())?;
 
         Decline::Memory.unless(redirect == Redirect::Lands)?;
         socket.push(item);
@@ -150,6 +184,37 @@ impl Bus {
             self.doorbell.store(1);
         }
         Ok(())
+    }
+
+    /// One write of a signal that these lanes want. Only so many of its redirects succeed.
+    pub fn broadcast(
+        &self,
+        (from, token): (usize, &Token<Word>),
+        to: &[usize],
+        item: Item,
+        landing: usize,
+    ) -> Result<(), Decline> {
+        let Lane { cell: sender, written, inside, .. } = &self.lanes[from];
+        let (mut fanout, mut recipients) = (Fanout::default(), Recipients::default());
+        assert!(to.iter().all(|&lane| recipients.insert(id(lane))));
+        let mut route = || {
+            let ticket = Ticket::take(sender, 0, written.get(), &self.generation)?;
+            fanout.depart((ticket, sender), &recipients, (token, &self.generation), self)?;
+            self.kept.push(item);
+            for served in 0..to.len() {
+                let recipient = &self.lanes[fanout.next(&recipients).unwrap().0.0 as usize];
+                recipient.cell.charge(1, MESSAGE_LEN);
+                Decline::Memory.unless(served < landing)?;
+                recipient.socket.push(item);
+                fanout.served(&recipients, self);
+            }
+            sender.flight().unwrap().end_multicast(sender, token);
+            Ok(())
+        };
+        inside.add(1);
+        let outcome = route();
+        inside.decrement();
+        outcome
     }
 
     pub fn owner(&self, name: usize) -> Option<usize> {

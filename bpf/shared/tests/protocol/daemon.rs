@@ -4,9 +4,9 @@
 //! It never blocks: where busd would wait, it looks once more, and then lets the clients finish. Loom moves that
 //! second look to every point of their runs.
 
-use crate::bus::{Bus, Item, NOBODY, SERIAL, id};
+use crate::bus::{B, Bus, C, Item, NOBODY, SERIAL, SUBSCRIBERS, id};
 use crate::explore::{Violation, Word};
-use busway_shared::lane::{Atomic, Cell};
+use busway_shared::lane::{Atomic, Cell, Flight};
 use loom::thread::JoinHandle;
 use std::rc::Rc;
 
@@ -30,6 +30,15 @@ pub enum Shortcut {
     /// A departure's two passes over the reply slots treat a caller with a flight to the callee alike.
     SkipInBothPasses,
     SkipInNeitherPass,
+    /// A broadcast is written to one recipient before the next is held.
+    HoldOneByOne,
+    /// What a failed multicast owes is dropped, or queued last.
+    NoRepair,
+    RepairLast,
+    /// The message that its sender sends again is delivered too.
+    KeepRepeat,
+    /// The sender of a repaired multicast may offer it to the router again.
+    TurnAfterRepair,
 }
 
 /// How a departure's wait for the flights ends, before the names are released.
@@ -46,6 +55,8 @@ pub struct Daemon {
     queues: [Vec<Item>; 3],
     consumed: [usize; 3],
     leaving: [bool; 3],
+    /// Each lane's multicast that the daemon finished, until its next message.
+    repeats: [Option<Item>; 3],
     /// The caller and the callee of a call that the daemon carried.
     pending: Option<(usize, usize)>,
     /// It has had to wait for the doorbell.
@@ -61,6 +72,7 @@ impl Daemon {
             queues: Default::default(),
             consumed: [0; 3],
             leaving: [false; 3],
+            repeats: [None; 3],
             pending: None,
             waited: false,
         }
@@ -145,10 +157,27 @@ impl Daemon {
             self.cell(lane).set_turn(written.len() as u64);
         }
         for &(name, item) in &written[self.consumed[lane]..] {
-            self.dispatch(lane, name, item);
+            if self.repeats[lane].take() == Some(item) && self.shortcut != Shortcut::KeepRepeat {
+                continue;
+            }
+            if name == SUBSCRIBERS {
+                self.broadcast(item)?;
+            } else {
+                self.dispatch(lane, name, item);
+            }
         }
         self.consumed[lane] = written.len();
         self.cell(lane).set_turn(written.len() as u64);
+        Ok(())
+    }
+
+    /// The caller flushes.
+    pub fn broadcast(&mut self, item: Item) -> Result<(), Violation> {
+        self.queue(B, item);
+        if self.shortcut == Shortcut::HoldOneByOne {
+            self.flush()?;
+        }
+        self.queue(C, item);
         Ok(())
     }
 
@@ -172,30 +201,53 @@ impl Daemon {
     }
 
     /// Undoes a sender's flight if it has failed. Returns false if it may still be under way.
-    fn settle(&self, lane: usize) -> bool {
+    pub fn settle(&mut self, lane: usize) -> bool {
         let sender = self.cell(lane);
         let Some(flight) = sender.flight() else { return true };
         let quiet = self.shortcut == Shortcut::AbortWithoutQuiet || self.bus.lanes[lane].inside.load() == 0;
         if self.shortcut != Shortcut::AbortWithoutSecondLook && sender.flight() != Some(flight) {
             return true;
         }
-        if quiet {
+        if quiet && flight.is_multicast() {
+            self.finish_multicast(lane, flight);
+        } else if quiet {
             flight.abort((id(lane), sender), self.cell(flight.recipient().0 as usize));
         }
         quiet
     }
 
+    fn finish_multicast(&mut self, sender: usize, flight: Flight) {
+        let item = *self.bus.kept.items().last().unwrap();
+        for lane in 0..self.queues.len() {
+            if self.cell(lane).is_due() {
+                self.cell(lane).take_over();
+                match self.shortcut {
+                    Shortcut::NoRepair => {}
+                    Shortcut::RepairLast => self.queues[lane].push(item),
+                    _ => self.queues[lane].insert(0, item),
+                }
+            }
+        }
+        if self.shortcut != Shortcut::TurnAfterRepair {
+            self.cell(sender).close();
+        }
+        flight.end_multicast(self.cell(sender), &self.bus.token);
+        self.repeats[sender] = Some(item);
+    }
+
     fn aims_at(&self, sender: usize, lane: usize) -> bool {
-        self.cell(sender).flight().is_some_and(|flight| flight.recipient() == id(lane))
+        self.cell(sender).flight().is_some_and(|flight| flight.aims_at((id(lane), self.cell(lane))))
     }
 
     /// Settles the flights from and to a closed lane. One that has yet to set its mark does not count.
-    fn is_idle(&self, lane: usize) -> bool {
+    fn is_idle(&mut self, lane: usize) -> bool {
         if self.shortcut == Shortcut::NoWaitForIdle {
             return true;
         }
-        for sender in (0..self.queues.len()).filter(|&sender| self.aims_at(sender, lane)) {
-            self.settle(sender);
+        for sender in 0..self.queues.len() {
+            if self.aims_at(sender, lane) {
+                self.settle(sender);
+            }
         }
         self.settle(lane) && self.cell(lane).is_idle()
     }
@@ -267,7 +319,7 @@ impl Daemon {
         &self.bus.lanes[lane].cell
     }
 
-    fn until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), Violation> {
+    pub fn until(&mut self, done: impl Fn(&mut Self) -> bool) -> Result<(), Violation> {
         if done(self) || done(self) {
             return Ok(());
         }

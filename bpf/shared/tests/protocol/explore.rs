@@ -45,6 +45,10 @@ pub enum Violation {
     CallAfterRelease,
     CallBeforeAcquired,
     Reordered,
+    /// A reaction has come before its cause.
+    Overtaken,
+    /// A broadcast has reached some of its recipients and not others, or one twice.
+    NotOnceEach,
     NoAnswer,
     TwoAnswers,
     ReachedNextTenant,

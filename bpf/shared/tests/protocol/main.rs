@@ -8,6 +8,7 @@ mod answers;
 mod bus;
 mod daemon;
 mod explore;
+mod multicast;
 mod order;
 mod tenants;
 mod window;

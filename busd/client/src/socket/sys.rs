@@ -1,9 +1,13 @@
-//! Gives the descriptors of `busway-lane`, which has no `std`, the types of `std` and Tokio.
+//! Gives the descriptors of `busway-lane`, which has no `std`, the types of `std` and Tokio, and maps a tap's ring.
 
 #![allow(unsafe_code)]
 
+use busway_shared::tap::Ring;
+use rustix::mm::{MapFlags, ProtFlags};
 use std::io;
+use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::{self, NonNull};
 use std::sync::{Mutex, MutexGuard};
 
 use busway_lane::Connection;
@@ -47,5 +51,39 @@ impl AsFd for Unix {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the connection keeps the socket open under this number until it is dropped.
         unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+}
+
+/// A tap's ring in this process's memory.
+pub struct MappedRing(NonNull<Ring>);
+
+// SAFETY: it owns its mapping, which holds atomic words only.
+unsafe impl Send for MappedRing {}
+
+impl MappedRing {
+    /// The kernel refuses a length beyond the map's.
+    pub fn new(ring: BorrowedFd<'_>) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping, at an address of the kernel's choice, aliases nothing.
+        let address = unsafe {
+            rustix::mm::mmap(ptr::null_mut(), size_of::<Ring>(), access, MapFlags::SHARED, ring, 0)
+        }?;
+        NonNull::new(address.cast()).map(Self).ok_or_else(|| io::Error::other("mapped at address 0"))
+    }
+}
+
+impl Deref for MappedRing {
+    type Target = Ring;
+
+    fn deref(&self) -> &Ring {
+        // SAFETY: the mapping is page-aligned and lives as long as `self`; any bits are valid atomic words.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for MappedRing {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and nothing borrows it any more.
+        let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), size_of::<Ring>()) };
     }
 }

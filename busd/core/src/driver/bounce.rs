@@ -56,7 +56,7 @@ impl Bus {
             {
                 self.send_error(Asker::waiting(caller, serial), &error, host);
             }
-        } else if self.owner_in(&message, field::DESTINATION) == Some(to) {
+        } else if message.text(field::DESTINATION).is_some_and(|name| self.names.is_owner(name, to)) {
             if let Some(serial) = message.reply_serial().filter(|_| message.is_reply()) {
                 self.send_error(Asker::waiting(to, serial), &error, host);
             }

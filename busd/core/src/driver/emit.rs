@@ -49,7 +49,7 @@ impl Bus {
     }
 
     /// Sends NameLost or NameAcquired.
-    pub(super) fn send_signal(&mut self, to: PeerId, member: &str, name: &str, host: &mut dyn Host) {
+    pub(crate) fn send_signal(&mut self, to: PeerId, member: &str, name: &str, host: &mut dyn Host) {
         let destination = self.peers.name(to).cloned();
         let header = signal(member, destination.as_deref());
         let message = self.compose(&header, Some(NAME), "s", Writer::of(Value::Str(name)));
@@ -79,7 +79,8 @@ impl Bus {
             let name = sender.and_then(|peer| self.peers.name(peer)).cloned();
             let header = answer(serial, Some(error.name()), Some(name.as_deref().unwrap_or(NAME)));
             let message = self.compose(&header, Some(NAME), "s", explanation(error));
-            self.capture_own(&message, sender, host);
+            let shown = self.with_letter(&message, |bus, letter| bus.monitor(letter, sender, host));
+            debug_assert!(shown.is_ok(), "the driver made an invalid error");
         }
     }
 
@@ -128,7 +129,7 @@ impl Bus {
     }
 
     fn capture_own(&mut self, message: &Outgoing, to: Option<PeerId>, host: &mut dyn Host) {
-        if !self.watchers.monitors.is_empty() {
+        if !(self.watchers.monitors.is_empty() && self.taps.is_empty()) {
             let captured = self.with_letter(message, |bus, letter| bus.capture(letter, to, host));
             debug_assert!(captured.is_ok(), "the driver made an invalid message");
         }

@@ -6,6 +6,7 @@ mod description;
 mod explain;
 mod lists;
 mod page;
+mod pools;
 mod quotas;
 
 use busway_shared::frame::kind;
@@ -26,6 +27,7 @@ pub(super) const INTERFACE: Interface = Interface {
         method("ListPeers", &["s", "s"], "(aa{sv}sb)", lists::peers),
         method("ListCalls", &["s", "s"], "(a(ssutss)sb)", lists::calls),
         method("ListCharges", &["s", "s"], "(a(sa{st}tt)sb)", quotas::of_peers),
+        method("ListPools", &[], "(a(sa(sttt))b)", pools::list),
         method("GetQuotas", &[], "(a(ua{s(tt)})b)", quotas::of_users),
         method("Explain", &["a{sv}"], "a{sv}", explain::explain),
         method("GetPrograms", &[], "(a(suss)a(susxut))", programs),
@@ -34,13 +36,13 @@ pub(super) const INTERFACE: Interface = Interface {
     properties: &[],
 };
 
-fn invalid(text: &str) -> Error {
+pub(super) fn invalid(text: &str) -> Error {
     Error::foreign("org.freedesktop.DBus.Error.InvalidArgs", text)
 }
 
 impl Bus {
     /// Checks that BecomeMonitor would let a peer in. `what` is what it wants to see.
-    fn check_oversight(&mut self, peer: PeerId, what: &str) -> Result<(), Error> {
+    pub(super) fn check_oversight(&mut self, peer: PeerId, what: &str) -> Result<(), Error> {
         let header = Header {
             kind: kind::CALL,
             path: Some(PATH),

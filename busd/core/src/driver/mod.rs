@@ -19,6 +19,7 @@ mod properties;
 mod rules;
 mod stats;
 mod status;
+mod taps;
 
 use std::os::fd::OwnedFd;
 
@@ -43,7 +44,7 @@ pub(crate) const NAMELESS: &str = ":not.active.yet";
 const PATH: &str = "/org/freedesktop/DBus";
 
 /// In the order in which a call without INTERFACE searches them.
-const INTERFACES: [&Interface; 9] = [
+const INTERFACES: [&Interface; 10] = [
     &dbus::INTERFACE,
     &properties::INTERFACE,
     &introspectable::INTERFACE,
@@ -52,6 +53,7 @@ const INTERFACES: [&Interface; 9] = [
     &status::INTERFACE,
     &feeds::INTERFACE,
     &inspect::INTERFACE,
+    &taps::INTERFACE,
     &peer::INTERFACE,
 ];
 

@@ -15,18 +15,27 @@ pub(super) const INTERFACE: Interface = Interface {
     properties: &[],
 };
 
-fn become_monitor(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+/// Reads the first argument of a monitor or a tap.
+pub(super) fn texts<'a>(bus: &Bus, call: &mut Call<'a>) -> Result<Vec<&'a str>, Error> {
     let limit = bus.settings.limits.max_match_rules_per_connection;
-    let mut texts = (call.arguments.array(4, limit, Reader::string))
-        .ok_or_else(|| Error::TooManyRules(bus.unique_name(call.from).unwrap_or_default().into(), limit))?;
-    if call.arguments.u32() != 0 {
-        return Err(Error::MonitorFlags);
-    }
+    (call.arguments.array(4, limit, Reader::string))
+        .ok_or_else(|| Error::TooManyRules(bus.unique_name(call.from).unwrap_or_default().into(), limit))
+}
+
+/// No rule at all asks for everything.
+pub(super) fn rules(bus: &Bus, mut texts: Vec<&str>) -> Result<Vec<Rule>, Error> {
     if texts.is_empty() {
         texts.push("");
     }
-    let rules = texts.into_iter().map(|text| Rule::parse(text, bus.settings.hash_seed));
-    call.sequel = Sequel::Monitor(rules.collect::<Result<_, _>>()?);
+    texts.into_iter().map(|text| Rule::parse(text, bus.settings.hash_seed)).collect()
+}
+
+fn become_monitor(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    let texts = texts(bus, call)?;
+    if call.arguments.u32() != 0 {
+        return Err(Error::MonitorFlags);
+    }
+    call.sequel = Sequel::Monitor(rules(bus, texts)?);
     bus.watchers.monitors.insert(call.from, Vec::new());
     bus.count_watchers(Some(call.from), call.host);
     Ok(Writer::default())

@@ -4,11 +4,12 @@
 //! messages that wait for the name in step.
 
 use busway_shared::validate::Syntax;
+use smallvec::SmallVec;
 
 use super::{Call, NAME, Sequel};
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
-use crate::name::{Flags, Released, Transfer};
+use crate::name::{Flags, Released, Requested, Transfer};
 use crate::{Bus, Change, Host, PeerId, Resource};
 
 pub(super) fn hello(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
@@ -38,13 +39,19 @@ pub(super) fn request(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Erro
     if is_new {
         bus.names.holdings.check(holder, Resource::Names, &bus.quotas)?;
     }
-    let (answer, transfer) = bus.names.request(name, call.from, flags);
+    let (answer, transfer) = match bus.request_in_pool(name, call.from, flags) {
+        Ok(flags) => bus.names.request(name, call.from, flags),
+        Err(answer) => (answer, None),
+    };
     if is_new && bus.names.has_place(call.from, name) {
         bus.names.holdings.add(holder);
     }
     bus.raise_peaks(call.from);
     bus.claim_changed(call.from, name, call.host);
     bus.announce(name, transfer, call.host);
+    bus.fill_pool(name, call.host);
+    let has_joined = matches!(answer, Requested::InQueue) && bus.names.is_owner(name, call.from);
+    let answer = if has_joined { Requested::PrimaryOwner } else { answer };
     Ok(Writer::of(Value::U32(answer as u32)))
 }
 
@@ -98,19 +105,34 @@ impl Bus {
     }
 
     pub(crate) fn release_name(&mut self, peer: PeerId, name: &str, host: &mut dyn Host) -> Released {
+        let was_owner = self.names.is_owner(name, peer);
         let (answer, transfer) = self.names.release(name, peer);
-        if transfer.is_none() {
-            self.claim_changed(peer, name, host);
+        match transfer {
+            Some(_) => self.announce(name, transfer, host),
+            None if was_owner => {
+                self.publish_owners(name, host);
+                self.claim_changed(peer, name, host);
+                self.send_signal(peer, "NameLost", name, host);
+            }
+            None => self.claim_changed(peer, name, host),
         }
-        self.announce(name, transfer, host);
+        self.fill_pool(name, host);
         answer
+    }
+
+    /// Brings all that depends on who owns a name up to date, but for the host's primary owner.
+    pub(crate) fn publish_owners(&mut self, name: &str, host: &mut dyn Host) {
+        let owners: SmallVec<[PeerId; 1]> = self.names.owners(name).collect();
+        self.publish_pool(name, &owners, host);
+        self.matches.owners_changed(name, &owners, host);
+        self.refilter_feeds(name, host);
+        self.refilter_taps(name, host);
     }
 
     fn announce(&mut self, name: &str, transfer: Option<Transfer>, host: &mut dyn Host) {
         let Some(transfer) = transfer else { return };
         host.publish(Change::Owner { name, owner: transfer.new });
-        self.matches.owner_changed(name, transfer.new, host);
-        self.refilter_feeds(name, host);
+        self.publish_owners(name, host);
 
         let [old, new] = [transfer.old, transfer.new].map(|peer| self.peers.name(peer?).cloned());
         if let Some(peer) = transfer.old {
@@ -122,7 +144,7 @@ impl Bus {
             &[name, old.as_deref().unwrap_or(""), new.as_deref().unwrap_or("")],
             host,
         );
-        if let Some(peer) = transfer.new {
+        if let Some(peer) = transfer.new.filter(|_| !transfer.was_member) {
             self.send_signal(peer, "NameAcquired", name, host);
             self.name_taken(name, peer, host);
         }

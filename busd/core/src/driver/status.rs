@@ -18,6 +18,13 @@ fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
     let status = call.host.status();
     // The cause may quote the kernel, and a NUL in a string would make the reply invalid.
     let cause = status.cause.map(|cause| cause.replace('\0', " "));
+    let members = bus.pools.active.iter().map(|name| bus.names.owners(name).count() as u64).sum();
+    let pools = [
+        ("active", bus.pools.active.len() as u64),
+        ("members", members),
+        ("kernel-calls", status.dispatched),
+        ("daemon-calls", bus.pools.total),
+    ];
     Ok(Writer::dictionary([
         ("Accelerated", Some(Value::Bool(cause.is_none()))),
         ("Cause", cause.as_deref().map(Value::Str)),
@@ -28,6 +35,9 @@ fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         ("Peers", Some(Value::U32(bus.peers.named().try_into().unwrap_or(u32::MAX)))),
         ("InlinePeers", Some(Value::U32(status.inline_peers))),
         ("Feeds", Some(Value::Counts(&status.feeds))),
+        ("Taps", Some(Value::Counts(&status.taps))),
+        ("Multicast", Some(Value::Counts(&status.multicast))),
+        ("Pools", Some(Value::Counts(&pools))),
         ("Framer", status.framer.as_deref().map(Value::Counts)),
     ]))
 }

@@ -41,7 +41,7 @@ impl Bus {
     /// The peer of each feed whose rules match a broadcast, with those rules.
     pub(crate) fn feeds_wanting(&self, sender: u64, signal: &Message<'_>) -> Vec<(PeerId, Vec<&Rule>)> {
         let matches = |rule: &&Rule| {
-            self.bucket(rule).is_some_and(|bucket| [0, sender].contains(&bucket.sender))
+            self.buckets(rule).any(|bucket| [0, sender].contains(&bucket.sender))
                 && Matcher::default().matches(&*rule.conditions, &signal.bytes[..], &signal.summary)
         };
         let feeds = self.feeds.by_peer.values().filter_map(|&slot| self.feeds.slots.get(slot));

@@ -171,6 +171,7 @@ fn the_status_has_a_cause_only_if_the_bus_is_not_accelerated() {
         inline_peers: 1,
         feeds: vec![("open", 4)],
         framer: None,
+        ..Status::default()
     };
     let counts = "KernelMessages=1099511627776 DaemonMessages=9 RelayedMessages=1 \
          Declines=[busy=3 held=0] Peers=2 InlinePeers=1 Feeds=[open=4]";

@@ -30,6 +30,8 @@ pub struct Fake {
     pub refusals: Vec<(PeerId, Option<PeerId>)>,
     pub named: HashMap<PeerId, String>,
     pub owners: HashMap<String, PeerId>,
+    pub pools: HashMap<String, Vec<PeerId>>,
+    pub owed: HashMap<PeerId, usize>,
     pub buckets: HashMap<Bucket, Vec<(PeerId, Vec<u8>)>>,
     pub shapes: Vec<Shape>,
     pub pending: HashMap<PeerId, (usize, u32)>,
@@ -83,6 +85,15 @@ impl Host for Fake {
                 assert_ne!(self.owners.insert(name.into(), peer), Some(peer));
             }
             Change::Owner { name, owner: None } => assert!(self.owners.remove(name).is_some()),
+            Change::Pool { name, members: [] } => {
+                assert!(self.pools.remove(name).is_some());
+                self.owners.remove(name);
+            }
+            Change::Pool { name, members } => {
+                assert!(members.iter().all(|member| self.owed.contains_key(member)));
+                self.pools.insert(name.into(), members.to_vec());
+            }
+            Change::Owed { callee, count } => drop(self.owed.insert(callee, count)),
             Change::RuleGone(number) => drop(self.hits.remove(&number)),
             Change::Rule { bucket, position, rule, .. } => {
                 let rules = self.buckets.entry(bucket).or_default();
@@ -151,6 +162,13 @@ impl Host for Fake {
     fn note(&mut self, _: Option<PeerId>, _: &dyn Display) {}
 
     fn feed(&mut self, _: busway_core::FeedOrder<'_>) {}
+
+    fn tap(&mut self, _: busway_core::TapOrder<'_>) {}
+
+    fn workload(&self, member: PeerId) -> busway_core::Workload {
+        let pending = self.inline_calls.iter().filter(|call| call.1 == member).count() as u64;
+        busway_core::Workload { pending, ..Default::default() }
+    }
 
     fn retire(&mut self, peer: PeerId) {
         self.retired.push(peer);

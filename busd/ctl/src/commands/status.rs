@@ -52,6 +52,9 @@ struct Reply {
     inline_peers: u32,
     feeds: Option<BTreeMap<String, u64>>,
     framer: Option<BTreeMap<String, u64>>,
+    taps: Option<BTreeMap<String, u64>>,
+    multicast: Option<BTreeMap<String, u64>>,
+    pools: Option<BTreeMap<String, u64>>,
 }
 
 /// What the command prints, in the shape of its JSON.
@@ -66,6 +69,12 @@ struct Report {
     feeds: Option<BTreeMap<String, u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     framer: Option<BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taps: Option<BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    multicast: Option<BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pools: Option<BTreeMap<String, u64>>,
 }
 
 #[derive(Default, Serialize)]
@@ -96,6 +105,9 @@ impl From<Reply> for Report {
             peers: Peers { total: Some(reply.peers), inline: Some(reply.inline_peers) },
             feeds: reply.feeds,
             framer: reply.framer,
+            taps: reply.taps,
+            multicast: reply.multicast,
+            pools: reply.pools,
         }
     }
 }
@@ -119,9 +131,14 @@ impl Report {
         .into_iter()
         .filter_map(|(label, count)| Some((label.to_owned(), count?)))
         .collect();
-        for (label, totals) in
-            [("Declined", &self.declines), ("Feeds", &self.feeds), ("Framer", &self.framer)]
-        {
+        for (label, totals) in [
+            ("Declined", &self.declines),
+            ("Feeds", &self.feeds),
+            ("Framer", &self.framer),
+            ("Taps", &self.taps),
+            ("Multicast", &self.multicast),
+            ("Pools", &self.pools),
+        ] {
             let happened = totals.iter().flatten().filter(|&(_, &count)| count != 0);
             counts.extend(happened.map(|(what, &count)| (format!("{label} ({what})"), count)));
         }

@@ -1,11 +1,12 @@
 //! The helper's own side of its channel.
 
-use super::{DONE, FEED, PAIR};
+use super::{DONE, Request};
 use crate::privileges::{self, Ids};
 use crate::sys;
 use anyhow::{Context, Result, bail};
 use busway_loader::{FeedFilter, Network, Pair, Programs};
 use rustix::process::DumpableBehavior;
+use rustix::thread::CapabilitySet;
 use std::fmt::Display;
 use std::io::IoSlice;
 use std::os::fd::OwnedFd;
@@ -17,10 +18,12 @@ pub fn serve(user: Option<&Ids>, wants_framer: bool) -> Result<()> {
     let loaded = Network::enter().and_then(|network| {
         Ok((Programs::load_with(&network, wants_framer)?, FeedFilter::load(&network), network))
     });
-    privileges::drop_all(user)?;
+    // Making a tap's ring takes it.
+    let kept = if loaded.is_ok() { CapabilitySet::BPF } else { CapabilitySet::empty() };
+    privileges::drop_all_but(kept, user)?;
     // A change of user sets it to the machine's default.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let (_programs, feeds, network) = match loaded {
+    let (mut programs, feeds, network) = match loaded {
         Ok(((programs, handles), feeds, network)) => {
             answer(Ok::<_, String>(handles.0))?;
             (programs, feeds, network)
@@ -35,13 +38,24 @@ pub fn serve(user: Option<&Ids>, wants_framer: bool) -> Result<()> {
     busway_loader::release_memory();
 
     loop {
-        let mut request = [0; 2];
+        let mut request = [0; 3];
         // The daemon has gone if the channel is closed or reset.
         let len = rustix::io::read(std::io::stdin(), &mut request).unwrap_or(0);
-        match (&request[..len], &mut filter) {
-            ([], _) => return Ok(()),
-            ([FEED], Some(filter)) => answer(filter.socket(&network).map(|socket| vec![socket]))?,
-            ([PAIR], _) => answer(network.pair().map(|Pair { near, far }| vec![near, far]))?,
+        match (Request::decode(&request[..len]), &mut filter) {
+            _ if len == 0 => return Ok(()),
+            (Some(Request::Feed), Some(filter)) => {
+                answer(filter.socket(&network).map(|socket| vec![socket]))?
+            }
+            (Some(Request::Pair), _) => answer(network.pair().map(|Pair { near, far }| vec![near, far]))?,
+            (Some(Request::OpenTap(slot)), _) => {
+                let ring = programs.open_tap(slot.try_into()?);
+                answer(
+                    ring.map(|ring| vec![ring]).map_err(|error| format!("it cannot make a ring: {error}")),
+                )?;
+            }
+            (Some(Request::CloseTap(slot)), _) => {
+                answer(programs.close_tap(slot.try_into()?).map(|()| Vec::new()))?
+            }
             _ => bail!("the helper got a request that it does not know"),
         }
     }

@@ -6,11 +6,14 @@ use super::Lanes;
 use busway_core::{PeerId, Prospect, Reason};
 use busway_shared::frame::{field, kind};
 use busway_shared::lane::maps::{Decision, MAX_STEPS, Name, Search};
-use busway_shared::lane::{Atomic, Decline, Duty, LaneId};
+use busway_shared::lane::{Atomic, Decline, Duty, FLOOD, LaneId, Recipients};
 use busway_shared::rule::Matcher;
 use busway_shared::source::{Source, Words};
 use busway_shared::validate::{Summary, Validator};
 use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
+
+/// The caller finds out who has none, and why.
+const NO_LANE: &str = "A recipient has no lane";
 
 /// A message over which no loop runs longer than in the kernel.
 #[derive(Clone, Copy)]
@@ -33,8 +36,9 @@ struct Obstacles(Vec<Reason>);
 
 impl Obstacles {
     fn add(&mut self, reason: Decline, why: impl Into<String>) {
-        self.0
-            .extend(Decline::ALL.iter().find(|(one, _)| *one == reason).map(|(_, code)| (*code, why.into())));
+        let code = Decline::ALL.iter().find(|(one, _)| *one == reason).map(|(_, code)| *code);
+        let code = code.filter(|&code| self.0.iter().all(|(earlier, _)| *earlier != code));
+        self.0.extend(code.map(|code| (code, why.into())));
     }
 
     fn unless(&mut self, holds: bool, reason: Decline, why: &str) {
@@ -71,53 +75,84 @@ impl Lanes {
         let duty = Duty::of(summary);
         found.unless(duty.is_ok(), Decline::Unusual, "It has a REPLY_SERIAL, but is no reply");
 
-        match self.recipient(sender, prospect, summary) {
-            Ok(Some(LaneId::NONE)) => match prospect.to.and_then(absence) {
-                Some(why) => found.add(Decline::Destination, format!("The recipient has no lane. {why}")),
-                None => found.add(Decline::Destination, "A feed wants it, and only the daemon serves feeds"),
-            },
-            Ok(Some(recipient)) => self.check_passage((sender, recipient), prospect, duty.ok(), &mut found),
-            Ok(None) => {}
+        match self.recipients(sender, prospect, summary) {
+            Ok(recipients) => {
+                for recipient in recipients.iter() {
+                    self.check_passage((sender, recipient), prospect, duty.ok(), &mut found);
+                }
+                let behind = recipients.iter().filter(|&lane| self.window(lane).0 >= FLOOD).count();
+                let is_flood = recipients.len() > 1 && 2 * behind > recipients.len();
+                found.unless(
+                    !is_flood,
+                    Decline::Flood,
+                    "Most of its recipients are behind with their reading",
+                );
+            }
+            Err((Decline::Destination, NO_LANE)) => {
+                match prospect.passages.iter().find_map(|passage| absence(passage.to)) {
+                    Some(why) => found.add(Decline::Destination, format!("The recipient has no lane. {why}")),
+                    None => {
+                        found.add(Decline::Destination, "A feed wants it, and only the daemon serves feeds")
+                    }
+                }
+            }
             Err((reason, why)) => found.add(reason, why),
         }
         found.0
     }
 
-    /// `None` means that the router drops it, as nobody wants it.
-    fn recipient(
+    /// None means that the router drops it, as nobody wants it.
+    fn recipients(
         &self,
         sender: LaneId,
-        Prospect { from, message, to, .. }: Prospect<'_>,
+        prospect: Prospect<'_>,
         summary: &Summary,
-    ) -> Result<Option<LaneId>, (Decline, &'static str)> {
-        let control = self.kernel.control();
-        if let Some(wanted) = summary.field(field::DESTINATION) {
-            let text = message.get(wanted.range()).and_then(|text| str::from_utf8(text).ok());
-            let name = self.kernel.name(summary.hash(field::DESTINATION));
-            return match name.filter(|name| *name == Name::new(name.value, text.unwrap_or_default())) {
-                Some(name) if name.value == sender => {
-                    Err((Decline::ToSelf, "It is addressed to its own sender"))
-                }
-                Some(name) => Ok(Some(name.value)),
-                None if to.is_none() => Err((Decline::Destination, "Its destination has no owner")),
-                None if self.tenants().any(|(_, tenant)| Some(tenant.peer) == to) => {
-                    Err((Decline::Destination, "The kernel had no room for its destination's name"))
-                }
-                None => Ok(Some(LaneId::NONE)),
-            };
+    ) -> Result<Recipients, (Decline, &'static str)> {
+        let (control, mut search) = (self.kernel.control(), Search::default());
+        if summary.has(field::DESTINATION) {
+            search.recipients.insert(self.addressee(sender, prospect, summary)?);
+            return Ok(search.recipients);
         }
         if summary.kind != kind::SIGNAL || summary.hash(field::INTERFACE) == control.peer_interface.load() {
             return Err((Decline::Unusual, "It is a broadcast on org.freedesktop.DBus.Peer"));
         }
-        let (mut search, mut matcher, rules) =
-            (Search::default(), Matcher::default(), |key: &_| self.kernel.rule(*key));
-        let found =
-            search.subscriber(Budgeted(message), summary, &from.0.get(), control, &mut matcher, rules);
-        found.map_err(|reason| match reason {
-            Decline::Recipients => (reason, "It has several recipients"),
+        let (message, from) = (Budgeted(prospect.message), prospect.from.0.get());
+        let rules = |key: &_| self.kernel.rule(*key);
+        let found = search.find_subscribers(message, summary, &from, control, &mut Matcher::default(), rules);
+        found.map(|()| search.recipients).map_err(|reason| match reason {
+            Decline::Destination => (reason, NO_LANE),
+            Decline::Recipients => (reason, "It has more recipients than the router serves"),
             Decline::Budget => (reason, "It is a candidate for too many rules"),
             _ => (reason, "The kernel does not hold every rule that could match it"),
         })
+    }
+
+    fn addressee(
+        &self,
+        sender: LaneId,
+        Prospect { message, passages, .. }: Prospect<'_>,
+        summary: &Summary,
+    ) -> Result<LaneId, (Decline, &'static str)> {
+        let text = summary.field(field::DESTINATION).and_then(|span| message.get(span.range()));
+        let text = text.and_then(|text| str::from_utf8(text).ok()).unwrap_or_default();
+        let name = self.kernel.name(summary.hash(field::DESTINATION));
+        let to = passages.first().map(|passage| passage.to);
+        let chosen = self.tenants().find(|(_, tenant)| Some(tenant.peer) == to).map(|(lane, _)| lane);
+        let lane = match name.filter(|name| *name == Name::new(name.value, text)).map(|name| name.value) {
+            Some(LaneId::SEVERAL) if summary.kind != kind::CALL => {
+                return Err((Decline::Unusual, "It is addressed to a pool, and is no call"));
+            }
+            Some(LaneId::SEVERAL) => chosen.ok_or((Decline::Destination, NO_LANE))?,
+            Some(lane) => lane,
+            None if to.is_none() => return Err((Decline::Destination, "Its destination has no owner")),
+            None if chosen.is_some() => {
+                let why =
+                    "The kernel had no room for its destination's name, or a member of that pool has no lane";
+                return Err((Decline::Destination, why));
+            }
+            None => return Err((Decline::Destination, NO_LANE)),
+        };
+        if lane == sender { Err((Decline::ToSelf, "It is addressed to its own sender")) } else { Ok(lane) }
     }
 
     fn check_passage(
@@ -128,10 +163,12 @@ impl Lanes {
         found: &mut Obstacles,
     ) {
         let (sender, recipient) = (self.cell(lanes.0), self.cell(lanes.1));
-        let why = match prospect.decision {
+        let peer = self.tenant(lanes.1).map(|tenant| tenant.peer);
+        let passage = prospect.passages.iter().find(|passage| Some(passage.to) == peer);
+        let why = match passage.and_then(|passage| passage.decision) {
             _ if [sender.class(), recipient.class()] == [Decision::UNRESTRICTED; 2] => None,
             Some(decision) if self.kernel.has_decision(decision) => None,
-            _ if !prospect.allowed => Some("The policy denies it"),
+            _ if passage.is_some_and(|passage| !passage.allowed) => Some("The policy denies it"),
             Some(_) if self.permits.is_blind() => Some("The policy does not fit in the kernel"),
             Some(_) => Some(
                 "It is the first of its kind: the daemon carries it, and then lets the router carry the next",

@@ -1,7 +1,7 @@
 //! What the kernel holds and has noted, read back from its maps.
 
 use super::Lanes;
-use busway_core::{CallNote, Filed, PeerId, PeerReport};
+use busway_core::{CallNote, Filed, PeerId, PeerReport, Workload};
 use busway_loader::{Inventory, Probed};
 use busway_shared::lane::maps::{Rule, RuleKey};
 use busway_shared::lane::{Atomic, Counter, Decline, Hits, Journal, LaneId};
@@ -54,6 +54,14 @@ impl Lanes {
     /// Whether the peer on a lane may still send inline.
     pub fn is_open(&self, lane: LaneId) -> bool {
         self.tenant(lane).is_some_and(|tenant| !tenant.barred)
+    }
+
+    pub fn workload(&self, lane: LaneId) -> Workload {
+        Workload {
+            pending: self.cell(lane).inline_calls_pending(),
+            dispatched: self.cell(lane).dispatched.load(),
+            is_leaving: self.tenant(lane).is_none_or(|tenant| tenant.leaving),
+        }
     }
 
     /// Adds what concerns its lane to the report on a peer.

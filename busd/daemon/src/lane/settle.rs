@@ -21,8 +21,8 @@ pub enum Settled {
 }
 
 impl Lanes {
-    /// Undoes this sender's flight if it has failed.
-    pub fn settle(&self, lane: LaneId) -> Settled {
+    /// Undoes this sender's flight if it has failed, or finishes it if it is a multicast.
+    pub fn settle(&mut self, lane: LaneId) -> Settled {
         let sender = self.cell(lane);
         let Some(flight) = sender.flight() else { return Settled::Yes };
         let probed = self.kernel.probe(lane);
@@ -30,6 +30,10 @@ impl Lanes {
             return Settled::Yes;
         }
         match probed {
+            Probed::Present { quiet: true, .. } if flight.is_multicast() => {
+                self.finish_multicast(lane, flight);
+                Settled::Yes
+            }
             Probed::Present { quiet: true, .. } => {
                 flight.abort((lane, sender), self.cell(flight.recipient()));
                 Settled::Yes
@@ -48,11 +52,11 @@ impl Lanes {
     /// Deals with marks on a held peer that have outlasted the deadline. Returns the senders that lose the lane
     /// for it.
     pub fn overrule_marks(&mut self, lane: LaneId) -> Vec<PeerId> {
-        let aims_here = |sender| self.cell(sender).flight().is_some_and(|flight| flight.recipient() == lane);
-        let stalled = self.tenants().filter(|&(sender, tenant)| {
-            aims_here(sender) && self.settle(sender) == Settled::InDoubt && !tenant.barred
-        });
-        let stalled: Vec<_> = stalled.map(|(sender, tenant)| (sender, tenant.peer)).collect();
+        let aims_here =
+            |sender| self.cell(sender).flight().is_some_and(|flight| flight.aims_at((lane, self.cell(lane))));
+        let senders = self.tenants().filter(|&(sender, _)| aims_here(sender));
+        let mut stalled: Vec<_> = senders.map(|(sender, tenant)| (sender, tenant.peer)).collect();
+        stalled.retain(|&(sender, _)| self.settle(sender) == Settled::InDoubt && self.is_open(sender));
         for &(sender, _) in &stalled {
             self.bar(sender);
         }

@@ -6,7 +6,7 @@ use super::Lanes;
 use busway_core::{Change, PeerId};
 use busway_shared::index::{self, Shape};
 use busway_shared::lane::maps::{Name, Rule, RuleKey};
-use busway_shared::lane::{Atomic, Hits, LaneId};
+use busway_shared::lane::{Atomic, Hits, LaneId, Members};
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::num::NonZeroU64;
@@ -21,6 +21,7 @@ pub struct Tables {
     missing: HashSet<RuleKey>,
     shapes: usize,
     no_names: Full,
+    no_pools: Full,
     no_rules: Full,
 }
 
@@ -59,6 +60,12 @@ impl Lanes {
                 }
             }
             Change::Owner { name, owner } => self.publish_name(name, owner.and_then(lane_of)),
+            Change::Pool { name, members } => self.publish_pool(name, members.iter().copied().map(lane_of)),
+            Change::Owed { callee, count } => {
+                if let Some(lane) = lane_of(callee) {
+                    self.cell(lane).set_tracked(count as u64);
+                }
+            }
             Change::RuleGone(number) => self.kernel.hits(number).into_iter().for_each(Hits::reset),
             Change::Rule { bucket, position, number, rule } => {
                 // The kernel sees only the signals of peers on a lane, and of those that the framer may take.
@@ -108,6 +115,25 @@ impl Lanes {
         }
         self.kernel.remove_name(hash);
         self.tables.names.remove(&hash);
+    }
+
+    /// The router chooses only if it can reach every member.
+    fn publish_pool(&mut self, name: &str, mut lanes: impl Iterator<Item = Option<LaneId>>) {
+        let hash = index::hash(self.kernel.control().seed.load(), name.as_bytes());
+        if self.tables.names.get(&hash).is_some_and(|published| **published != *name) {
+            return;
+        }
+        self.begin_change();
+        let mut members = Members::default();
+        let is_published = lanes.all(|lane| lane.is_some_and(|lane| members.insert(lane)))
+            && !members.is_empty()
+            && (self.kernel.insert_pool(hash, members))
+                .inspect_err(|error| self.tables.no_pools.tell("pools", error, "the calls to new ones"))
+                .is_ok();
+        if !is_published {
+            self.kernel.remove_pool(hash);
+        }
+        self.publish_name(name, is_published.then_some(LaneId::SEVERAL));
     }
 
     fn publish_rule(&mut self, key: RuleKey, rule: Option<Rule>) {

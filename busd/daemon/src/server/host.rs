@@ -2,12 +2,13 @@
 
 use super::Errand;
 use super::peers::Peers;
+use crate::connection::Connection;
 use crate::framing::Framing;
 use crate::lane::Lanes;
 use crate::sys;
 use busway_core::{
     Backlog, Cause, Change, Credentials, Denial, Ground, Host, Launch, Outgoing, PeerId, Service, Shortage,
-    Status, Token, Usage,
+    Status, Token, Usage, Workload,
 };
 use busway_shared::lane::Decline;
 use std::collections::BTreeMap;
@@ -19,19 +20,37 @@ use tokio::time::Instant;
 use tracing::field::display;
 
 impl Peers {
-    /// Queues a message, and says whether it is one to charge for.
-    fn enqueue(&mut self, to: PeerId, message: &Outgoing) -> bool {
-        let Some(connection) = self.connections.get_mut(&to) else { return false };
-        let (earlier, size) = (connection.outbox.backlog(), message.size());
+    /// Holds a peer that is about to be sent something, and lists it for the next flush.
+    fn touch(&mut self, peer: PeerId) -> Option<(&mut Connection, Option<&mut Lanes>)> {
+        let connection = self.connections.get_mut(&peer)?;
         if !std::mem::replace(&mut connection.touched, true) {
-            self.touched.push((to, earlier));
+            self.touched.push((peer, connection.outbox.backlog()));
             if let (Some(lane), Ok(lanes)) = (connection.lane, &self.lanes) {
                 lanes.cell(lane).hold();
             }
         }
+        Some((connection, self.lanes.as_mut().ok()))
+    }
+
+    /// Queues a message, and says whether it is one to charge for.
+    fn enqueue(&mut self, to: PeerId, message: &Outgoing) -> bool {
+        let Some((connection, lanes)) = self.touch(to) else { return false };
+        let (earlier, size) = (connection.outbox.backlog(), message.size());
+        if let Some(lanes) = lanes {
+            lanes.taps.note_recipient(message, connection.account.name.as_deref(), earlier.bytes == 0);
+        }
         connection.outbox.push(message, connection.lane.is_some());
         self.queued_descriptors += size.descriptors;
         earlier.charges(size)
+    }
+
+    /// Queues what failed multicasts owe. All else in those queues came later, and has waited for them.
+    pub(super) fn queue_repairs(&mut self) {
+        for (peer, message) in self.lanes.as_mut().map(Lanes::take_repairs).unwrap_or_default() {
+            if let Some((connection, _)) = self.touch(peer) {
+                connection.outbox.push_front(message);
+            }
+        }
     }
 }
 
@@ -94,6 +113,15 @@ impl Host for Peers {
 
     fn feed(&mut self, order: busway_core::FeedOrder<'_>) {
         self.obey(order);
+    }
+
+    fn tap(&mut self, order: busway_core::TapOrder<'_>) {
+        self.obey_tap(order);
+    }
+
+    fn workload(&self, member: PeerId) -> Workload {
+        let lane = self.lane(member).zip(self.lanes.as_ref().ok());
+        lane.map(|(lane, lanes)| lanes.workload(lane)).unwrap_or_default()
     }
 
     fn status(&self) -> Status {

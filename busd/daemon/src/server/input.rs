@@ -236,8 +236,9 @@ impl Server {
 
         // The core reaches every connection while it works, so the inbox steps out of this one.
         let mut inbox = mem::take(&mut connection.inbox);
-        let descriptors = inbox.descriptors.len();
+        let (descriptors, lane) = (inbox.descriptors.len(), connection.lane);
         self.peers.speaker = Some(peer);
+        self.peers.queue_repairs();
         let mut dispatch_all = || {
             while !self.peers.must_yield
                 && let (is_stripped, Some(message)) =
@@ -245,6 +246,9 @@ impl Server {
             {
                 self.peers.messages += 1;
                 taken.bytes += message.len();
+                if lane.zip(self.lanes()).is_some_and(|(lane, lanes)| lanes.is_repeat(lane, &message)) {
+                    continue;
+                }
                 if is_stripped {
                     self.bus.handle_stripped(peer, message, &mut self.peers)?;
                 } else {

@@ -21,7 +21,11 @@ impl Server {
         if overdue {
             self.overrule_marks_on(lane);
         }
-        self.lanes().is_none_or(|lanes| lanes.settle(lane) == Settled::Yes && lanes.cell(lane).is_idle())
+        let is_idle =
+            self.lanes().is_none_or(|lanes| lanes.settle(lane) == Settled::Yes && lanes.cell(lane).is_idle());
+        // Its last multicast may have been left to the daemon.
+        self.commit(None);
+        is_idle
     }
 
     /// Releases the peer's names, fails the calls that wait for it, and closes its unix socket.

@@ -49,6 +49,7 @@ impl Server {
         self.peers.show_limits(&settings);
         self.settings = settings;
         self.apply_quotas(&limits);
+        self.bus.set_pools(self.quotas.pools(), &mut self.peers);
         self.bus.reload(config.policy, limits, config.services, &mut self.peers);
         self.commit(None);
     }

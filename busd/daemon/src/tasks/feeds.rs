@@ -2,12 +2,13 @@
 
 use super::Daemon;
 use super::backoff::Backoff;
+use crate::helper::Request;
 use busway_core::FeedId;
 use std::rc::Rc;
 
 pub async fn open(daemon: Rc<Daemon>, id: FeedId) {
     let can_filter = daemon.with(|server| server.feeds().publisher.is_some());
-    let filtered = if can_filter { daemon.stock.feed_socket().await } else { None };
+    let filtered = if can_filter { daemon.stock.ask(Request::Feed).await.ok() } else { None };
     daemon.with(|server| server.open_feed(id, filtered));
 }
 

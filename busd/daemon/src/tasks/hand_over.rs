@@ -2,7 +2,7 @@
 
 use super::{Daemon, SHORTAGE_PAUSE};
 use crate::connection::hang_up;
-use crate::helper::Helper;
+use crate::helper::{Helper, Request};
 use crate::sys;
 use busway_core::{Descriptor, PeerId};
 use busway_loader::Pair;
@@ -21,20 +21,20 @@ const READY_PAIRS: usize = 4;
 /// How long a client is kept waiting for the helper's socket, before it is left to do without.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Where to put a feed's socket.
-type Wish = oneshot::Sender<OwnedFd>;
+/// A request for one descriptor, and where to put the answer.
+type Wish = (Request, oneshot::Sender<Result<OwnedFd, String>>);
 
-/// The helper's sockets: TCP pairs, made ahead, and those of feeds, made on demand.
+/// What the helper makes: TCP pairs ahead, and feeds' sockets and taps' rings on demand.
 pub struct Stock {
     pairs: Mutex<mpsc::Receiver<Pair>>,
-    wishes: mpsc::Sender<Wish>,
+    wishes: mpsc::UnboundedSender<Wish>,
     /// A client has waited for a pair in vain, and none has come since.
     is_late: Cell<bool>,
 }
 
 impl Stock {
     pub fn new(helper: Option<Helper>) -> Self {
-        let ((shelf, pairs), (wishes, wished)) = (mpsc::channel(READY_PAIRS), mpsc::channel(1));
+        let ((shelf, pairs), (wishes, wished)) = (mpsc::channel(READY_PAIRS), mpsc::unbounded_channel());
         if let Some(helper) = helper {
             spawn_local(async move {
                 if let Err(error) = restock(&helper, &shelf, wished).await {
@@ -45,14 +45,14 @@ impl Stock {
         Self { pairs: Mutex::new(pairs), wishes, is_late: Cell::new(false) }
     }
 
-    /// A socket with the feeds' filter, if the helper gives one. Ask only if it has loaded that filter.
-    pub async fn feed_socket(&self) -> Option<OwnedFd> {
-        let (wish, socket) = oneshot::channel();
-        let wait = async {
-            self.wishes.send(wish).await.ok()?;
-            socket.await.ok()
-        };
-        tokio::time::timeout(PATIENCE, wait).await.ok()?
+    /// The helper gets requests in the order of these calls, whether or not their answers are awaited.
+    pub fn ask(&self, request: Request) -> impl Future<Output = Result<OwnedFd, String>> + use<> {
+        let (wish, answer) = oneshot::channel();
+        let _ = self.wishes.send((request, wish));
+        async {
+            let answer = tokio::time::timeout(PATIENCE, answer).await;
+            answer.ok().and_then(Result::ok).unwrap_or_else(|| Err("its helper does not answer".into()))
+        }
     }
 
     async fn take(&self) -> Option<Pair> {
@@ -68,7 +68,7 @@ impl Stock {
 async fn restock(
     helper: &Helper,
     shelf: &mpsc::Sender<Pair>,
-    mut wishes: mpsc::Receiver<Wish>,
+    mut wishes: mpsc::UnboundedReceiver<Wish>,
 ) -> anyhow::Result<()> {
     let watched = helper.watch()?;
     let (mut pairs, mut feeds) = (Shortage::default(), Shortage::default());
@@ -78,11 +78,13 @@ async fn restock(
                 Some(pair) => place.send(pair),
                 None => tokio::time::sleep(SHORTAGE_PAUSE).await,
             },
-            Some(wish) = wishes.recv() => {
-                if let Some(socket) = feeds.note("filtered feeds", helper.feed_socket(&watched).await?) {
-                    // Whoever wished for it may have given up.
-                    let _ = wish.send(socket);
+            Some((request, wish)) = wishes.recv() => {
+                let answer = helper.one(request, &watched).await?;
+                if request == Request::Feed {
+                    feeds.note("filtered feeds", answer.as_ref().map_err(String::clone));
                 }
+                // Whoever wished for it may have given up.
+                let _ = wish.send(answer);
             }
             cause = helper.end(&watched) => return Err(cause),
         }

@@ -138,7 +138,7 @@ fn a_broadcast_goes_to_whom_and_where_explain_says(bus: &Bus) {
     assert_eq!(by, [&rules[1].1, &rules[0].1]);
     for (signal, obstacle) in [
         (Message::signal("Unwanted"), ""),
-        (Message::signal("Two"), "recipients"),
+        (Message::signal("Two"), ""),
         (Message::signal("Plain"), "destination"),
         (Message::signal("Long").arg("").arg(&*"x".repeat(500)), "tables"),
         (Message::signal("One").arg(Value::pattern(30_000)), ""),

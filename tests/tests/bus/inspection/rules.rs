@@ -122,10 +122,10 @@ fn each_message_counts_once_for_each_rule_whichever_lane_it_takes(bus: &Bus) {
     carry(bus, &mut sender, &mut listener, &direct);
     assert_eq!(hits(bus, &listener, rules), [sent, sent, 0]);
 
-    // The router finds the rules, and then declines.
+    // A multicast counts for each recipient.
     second.add_match(rules[0]);
     let earlier = sent;
-    bus.expect_declined("recipients", || {
+    bus.expect_carried(1, || {
         sender.send(tick.clone());
         assert_eq!([listener.recv().member(), second.recv().member()], ["Tick"; 2]);
         sent += 1;

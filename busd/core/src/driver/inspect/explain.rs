@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use busway_shared::frame::field;
-use busway_shared::lane::maps::Decision;
 
 use super::description::Description;
 use super::invalid;
@@ -19,7 +18,7 @@ use crate::policy::Origin;
 use crate::reply::Pending;
 use crate::route::Letter;
 use crate::rule::Rule;
-use crate::{Backlog, Bus, DRIVER_SENDER, Ground, Host, PeerId, Prospect, Reason};
+use crate::{Backlog, Bus, DRIVER_SENDER, Ground, Host, Passage, PeerId, Prospect, Reason};
 
 const MAX_RECIPIENTS: usize = 1024;
 const MAX_RULES: usize = 8;
@@ -46,8 +45,8 @@ struct Rehearsal<'a> {
     assumes_call: bool,
     recipients: Vec<Recipient>,
     omitted: usize,
-    /// The first peer that the policy was asked about, and its answer.
-    passage: Option<(PeerId, Result<Option<Decision>, ()>)>,
+    /// The peers that the policy was asked about, and its answers.
+    passages: Vec<Passage>,
 }
 
 pub(super) fn explain(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
@@ -83,7 +82,7 @@ pub(super) fn explain(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Erro
         assumes_call,
         recipients: Vec::new(),
         omitted: 0,
-        passage: None,
+        passages: Vec::new(),
     };
     let error = rehearsal.run().err();
     let obstacles = rehearsal.obstacles();
@@ -116,7 +115,7 @@ impl Rehearsal<'_> {
         if destination.is_none() && message.text(field::INTERFACE) == Some(peer::INTERFACE.name) {
             return Err(Error::UnknownPeerMethod);
         }
-        let to = destination.and_then(|name| self.bus.names.owner(name));
+        let to = destination.and_then(|name| self.bus.addressee(name, (letter.from, message), self.host));
         let outcome = match (destination, to) {
             (Some(NAME), _) => self.call_driver().map(|()| self.eavesdrop(None)),
             (_, Some(to)) => self.unicast(to).map(|()| self.eavesdrop(Some(to))),
@@ -230,7 +229,8 @@ impl Rehearsal<'_> {
     fn judge(&mut self, target: Target<'_>) -> ([Ruling; 2], Result<(), Error>) {
         let (from, header) = (self.letter.from, self.letter.message.header());
         let outcome = self.bus.judge_passage(from, target, &header, &mut |_| {});
-        self.passage = self.passage.or(target.peer().map(|to| (to, outcome.as_ref().copied().map_err(drop))));
+        let (allowed, decision) = (outcome.is_ok(), outcome.as_ref().ok().copied().flatten());
+        self.passages.extend(target.peer().map(|to| Passage { to, allowed, decision }));
         let rulings = self.bus.verdicts(from, target, &header).map(|verdict| {
             let origin = |ground| if let Ground::Rule(origin) = ground { Some(origin.clone()) } else { None };
             verdict.map(|verdict| (verdict.allow, origin(verdict.ground)))
@@ -263,14 +263,11 @@ impl Rehearsal<'_> {
         let Some(from) = from.filter(|_| message.text(field::DESTINATION) != Some(NAME)) else {
             return vec![("driver", "The daemon itself is one end of it".into())];
         };
-        let (to, answer) = self.passage.unzip();
         self.host.obstacles(Prospect {
             from,
             message: message.bytes,
             len: self.size.bytes,
-            to,
-            allowed: answer.is_none_or(|answer| answer.is_ok()),
-            decision: answer.and_then(Result::ok).flatten(),
+            passages: &self.passages,
             assumes_call: self.assumes_call,
         })
     }

@@ -83,7 +83,7 @@ fn describe(bus: &Bus, body: &mut Writer, (id, name, peer): (PeerId, &str, &Peer
     let (report, limits, uid) = (host.report(id), &bus.settings.limits, peer.credentials.uid);
     let mut names: Vec<_> = bus.names.of(id).filter(|&other| other != name).collect();
     names.sort_unstable();
-    let (owned, queued): (Vec<_>, Vec<_>) = names.into_iter().partition(|it| bus.names.owner(it) == Some(id));
+    let (owned, queued): (Vec<_>, Vec<_>) = names.into_iter().partition(|it| bus.names.is_owner(it, id));
     let calls = bus.replies.count(id) + host.inline_calls(id);
     let own_limits = [
         ("max_names_per_connection", bus.names.count(id), limits.max_names_per_connection),
