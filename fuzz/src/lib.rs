@@ -4,6 +4,7 @@
 
 pub mod address;
 pub mod arguments;
+pub mod capture;
 pub mod configuration;
 pub mod datagram;
 pub mod description;
@@ -54,7 +55,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 15] = [
     message::TARGET,
     session::TARGET,
     rule::TARGET,
@@ -69,6 +70,7 @@ pub const TARGETS: [Target; 14] = [
     datagram::TARGET,
     arguments::TARGET,
     keyring::TARGET,
+    capture::TARGET,
 ];
 
 fn texts(texts: &[&str]) -> Vec<Vec<u8>> {

@@ -43,6 +43,17 @@ pub enum Outcome {
     Forgotten(Duration),
 }
 
+impl Outcome {
+    /// Until the reply, or for as long as none was seen.
+    pub fn waited(&self) -> Duration {
+        match *self {
+            Self::Answered(Reply { after: time, .. }) | Self::Unanswered(time) | Self::Forgotten(time) => {
+                time
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Ended {
     pub call: Call,

@@ -8,7 +8,7 @@ pub struct Histogram {
 }
 
 /// How many values lay from `from` to `to`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Bucket {
     pub from: u64,
     pub to: u64,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{Calls, Ended, Histogram, Kind, Lane, Ledger, Member, Outcome, Record, Row};
 
 /// Recipients and wake-ups cover those of the messages for which they are known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Figures {
     pub messages: u64,
     pub bytes: u64,
@@ -16,6 +16,9 @@ pub struct Figures {
     pub inline: Option<u64>,
     pub peak_size: u64,
     pub peak_recipients: Option<u64>,
+    /// Whether some of the messages did not tell their recipients, and whether some did not tell their lane.
+    #[serde(skip)]
+    pub lacks: (bool, bool),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +56,19 @@ impl Figures {
             inline: record.lane().and(record.delivery).map(|delivery| (delivery.lane == Lane::Inline).into()),
             peak_size: record.len as u64,
             peak_recipients: record.recipients(),
+            lacks: (record.delivery.is_none(), record.lane().is_none()),
+        }
+    }
+
+    /// Without the figures that cover only some of the messages, and would pass for those of all.
+    pub fn exact(&self) -> Self {
+        let (recipients, lane) = (|_: &u64| !self.lacks.0, |_: &u64| !self.lacks.1);
+        Self {
+            recipients: self.recipients.filter(recipients),
+            peak_recipients: self.peak_recipients.filter(recipients),
+            wakeups: self.wakeups.filter(lane),
+            inline: self.inline.filter(lane),
+            ..*self
         }
     }
 }
@@ -72,6 +88,7 @@ impl Row for Figures {
             inline: sum(self.inline, other.inline),
             peak_size: self.peak_size.max(other.peak_size),
             peak_recipients: self.peak_recipients.max(other.peak_recipients),
+            lacks: (self.lacks.0 || other.lacks.0, self.lacks.1 || other.lacks.1),
         };
     }
 }

@@ -28,6 +28,12 @@ pub struct Ending {
     pub lost: Option<u64>,
 }
 
+impl Default for Ending {
+    fn default() -> Self {
+        Self { is_complete: true, lost: None }
+    }
+}
+
 impl Recorded {
     /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {
@@ -66,6 +72,11 @@ impl Recorded {
         Ok(record)
     }
 
+    /// Hides the bar while `print` runs, if both go to a terminal.
+    pub fn above_the_bar<T>(&self, print: impl FnOnce() -> T) -> T {
+        if io::stdout().is_terminal() { self.bar.suspend(print) } else { print() }
+    }
+
     /// Takes the bar away, and warns of whatever the capture lacks.
     pub fn finish(self) -> Ending {
         let Self { name, reader, bar, messages } = self;
@@ -78,7 +89,7 @@ impl Recorded {
         }
         if reader.has_newer_notes() {
             output::complain(&format!(
-                "{name} is from a newer busdctl, which it takes to read lanes and recipients"
+                "{name} has notes from a newer busdctl; it takes that one to read its lanes and recipients"
             ));
         }
         Ending { is_complete: reader.flaw().is_none(), lost: reader.lost() }

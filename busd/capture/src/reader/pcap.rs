@@ -1,4 +1,4 @@
-//! The older format, which `dbus-monitor --pcap` writes, and `busctl capture` did before systemd 250.
+//! The older format, which `dbus-monitor --pcap` writes.
 
 use std::io::Read;
 
