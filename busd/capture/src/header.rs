@@ -138,6 +138,14 @@ impl<'a> Header<'a> {
         Member { interface, name }
     }
 
+    /// The name and its new owner, if this is the bus's NameOwnerChanged.
+    pub fn change_of_owner(&self) -> Option<(&'a str, &'a str)> {
+        let is_change =
+            (self.kind, self.sender, self.member) == (Kind::Signal, Some(BUS), Some("NameOwnerChanged"));
+        let mut strings = is_change.then(|| self.strings())?;
+        Some((strings.next()?, strings.nth(1)?))
+    }
+
     /// The strings that the body begins with, such as an error's text, up to the cut. A peer chooses them freely.
     pub fn strings(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let mut cursor = Cursor { bytes: self.body, at: 0, big_endian: self.big_endian };

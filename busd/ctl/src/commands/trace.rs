@@ -3,7 +3,6 @@
 pub(super) mod methods;
 mod timeline;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -122,11 +121,9 @@ impl Sink for Tracer<'_> {
     }
 
     fn pause(&mut self) -> Result<bool> {
-        let mut stdout = io::stdout().lock();
-        match stdout.write_all(std::mem::take(&mut self.lines).as_bytes()).and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(self.timeline.is_some()),
-            result => result.map(|()| true).context("cannot write to standard output"),
-        }
+        let result = output::stream(&std::mem::take(&mut self.lines));
+        let is_wanted = result.is_ok() || self.timeline.is_some();
+        output::until_closed(result).map(|()| is_wanted)
     }
 }
 

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
             trace_pairs_calls_with_replies,
             a_rule_narrows_a_trace_and_keeps_the_replies,
             the_files_of_stock_tools_give_the_same_figures,
+            our_own_capture_gives_them_too_and_names_the_processes,
         ]
     );
     add!(suite, &[Target::Reference], [all_of_that_holds_on_dbus_broker]);
@@ -29,6 +30,7 @@ fn all_of_that_holds_on_dbus_broker(_: Target) {
         trace_pairs_calls_with_replies,
         a_rule_narrows_a_trace_and_keeps_the_replies,
         the_files_of_stock_tools_give_the_same_figures,
+        our_own_capture_gives_them_too_and_names_the_processes,
     ] {
         test(&Bus::broker());
     }
@@ -98,21 +100,16 @@ fn stats_counts_by_member_and_by_peer(bus: &Bus) {
     let mut scene = Scene::new(bus);
     let watcher = listening(bus, "stats --json");
     let has_tap = watcher.log().contains("the tap");
+    let knows_recipients = !watcher.log().contains("nor who gets a broadcast");
     scene.play(bus);
     let stats = parsed(&interrupted(bus, watcher));
     assert_counted(&stats);
     row(&stats["peers"], json!({ "pid": scene.echo.id(), "process": "dbus-test-tool" }));
     let noise = row(&stats["members"], json!({ "member": "Noise" }));
-    if has_tap {
-        assert_eq!([&noise["peak_recipients"], &noise["recipients"], &stats["lost"]], [2, 4, 0]);
-        assert!(noise["wakeups"].is_number());
-    } else {
-        assert!(
-            noise["wakeups"].is_null() && noise["inline"].is_null() && stats["lost"].is_null(),
-            "{stats}"
-        );
-        assert!(noise["peak_recipients"].is_null() || noise["peak_recipients"] == 2, "{noise}");
-    }
+    assert_eq!([noise["wakeups"].is_number(), noise["inline"].is_number(), stats["lost"] == 0], [has_tap; 3]);
+    let sums =
+        json!([noise["peak_recipients"], noise["recipients"], stats["total"]["recipients"].is_number()]);
+    assert_eq!(sums, if knows_recipients { json!([2, 4, true]) } else { json!([null, null, false]) });
 }
 
 fn trace_pairs_calls_with_replies(bus: &Bus) {
@@ -183,6 +180,17 @@ fn the_files_of_stock_tools_give_the_same_figures(bus: &Bus) {
         assert!(output.stderr.contains("is cut off"), "{output:?}");
         row(&parsed(&output.success())["members"], json!({ "member": "Noise", "messages": 1 }));
     }
+}
+
+fn our_own_capture_gives_them_too_and_names_the_processes(bus: &Bus) {
+    let mut scene = Scene::new(bus);
+    let recorder = listening(bus, "capture --output own.pcapng");
+    scene.play(bus);
+    interrupted(bus, recorder);
+    let file = bus.dir().join("own.pcapng");
+    assert_counted(&parsed(&shown("stats --json", &file)));
+    assert_paired(&shown("trace --json", &file));
+    assert!(shown("report", &file).contains("com.example.Echo (dbus-test-tool)"));
 }
 
 fn a_live_trace_ends_with_its_pipe(bus: &Bus) {

@@ -30,17 +30,26 @@ fn the_name_of_a_process_stays_text(bus: &Bus) {
     let program = bus.dir().join(NAME);
     symlink(tool("dbus-test-tool"), &program).unwrap();
     let _service = serving(bus, &program, "echo", "-a.b");
-    let commands =
-        ["stats --full", "stats --json", "stats --csv=peers", "trace", "trace --timeline names.json"];
+    let commands = [
+        "stats --full",
+        "stats --json",
+        "stats --csv=peers",
+        "trace",
+        "trace --timeline names.json",
+        "capture --output names.pcapng",
+    ];
     let watchers = commands.map(|words| listening(bus, words));
     bus.client().call(Message::call("-a.b", "Echo"));
     let printed = watchers.map(|watcher| interrupted(bus, watcher));
     printed.iter().for_each(|text| assert_inert(text));
 
-    let [stats, json, csv, trace, _] = printed;
+    let [stats, json, csv, trace, ..] = printed;
     assert!([stats, trace].iter().all(|text| text.contains(r#"=1;"<b>\u{1b}[J\n\u{202e}"#)));
     row(&parsed(&json)["peers"], json!({ "process": NAME }));
     assert!(csv.contains(",'-a.b,") && csv.contains(r#","'=1\u{3b}""<b>\u{1b}[J\n\u{202e}","#), "{csv}");
+    let page = shown("report", &bus.dir().join("names.pcapng"));
+    assert_inert(&page);
+    assert!(page.contains("=1;&quot;&lt;b&gt;") && !page.contains("<b>"), "{page}");
     let timeline = fs::read_to_string(bus.dir().join("names.json")).unwrap();
     assert_inert(&timeline);
     assert!(parsed(&timeline).to_string().contains("<b>"));

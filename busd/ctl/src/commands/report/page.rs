@@ -94,7 +94,7 @@ fn histogram(title: &str, spread: &Spread) -> Markup {
             }
         } }
         @if spread.buckets.is_empty() && spread.unknown > 0 {
-            p.note { "A monitor is not told who gets a message. " code { "busdctl capture" } " on Busway is." }
+            p.note { "This capture does not say who got each message. One from " code { "busdctl capture" } " does." }
         }
     } }
 }
@@ -103,13 +103,13 @@ fn senders(summary: &Summary<'_>) -> Markup {
     let rows = summary.peers.iter().filter(|row| row.sent.messages > 0).map(|row| {
         html! {
             td.name { (printable(&row.party.label())) }
-            td { (row.party.connection.filter(|name| name.starts_with(':')).unwrap_or_default()) }
+            td { (row.party.name.and(row.party.connection).unwrap_or_default()) }
             td.figure { (row.party.pid.map_or(UNKNOWN.into(), |pid| pid.to_string())) }
             (share(count(row.sent.messages), row.sent.messages, summary.total.messages))
             (figures([words::bytes(row.sent.bytes), count(row.sent.recipients), count(row.sent.wakeups)]))
         }
     });
-    let headings = ["Sender", "Connection", ">PID", ">Messages", ">Bytes", ">Recipients", ">Wake-ups caused"];
+    let headings = ["Sender", "", ">PID", ">Messages", ">Bytes", ">Recipients", ">Wake-ups caused"];
     table("Busiest senders", &headings, rows)
 }
 
@@ -208,7 +208,7 @@ fn figures(figures: impl IntoIterator<Item = String>) -> Markup {
 
 /// A figure in front of a bar.
 fn share(figure: String, part: u64, whole: u64) -> Markup {
-    html! { td.figure.share style={ "background-size:" (bar(part, whole)) " 70%" } { (figure) } }
+    html! { td.figure.share style={ "background-size:" (bar(part, whole)) " 1.3rem" } { (figure) } }
 }
 
 /// A bar's length, which shows unless there is nothing.

@@ -2,12 +2,9 @@
 
 use std::collections::HashMap;
 
-use busway_capture::{BUS, Ended, Identity, Kind, Record, Tally};
+use busway_capture::{BUS, Ended, Identity, Record, Tally};
 use serde::Serialize;
-use zbus::Connection;
 use zbus::names::{UniqueName, WellKnownName};
-
-use crate::survey;
 
 /// Twice the rows of a tally, so that making room is rare.
 const MAX_PEERS: usize = 16_384;
@@ -47,20 +44,11 @@ impl Roster {
         known.process = identity.process.or(known.process.take());
     }
 
-    /// Notes the peers that are on the bus now. The figures are good without them, so a failure is none.
-    pub async fn ask(&mut self, connection: &Connection, tally: &Tally) {
-        for peer in survey::peers(connection, None).await.into_iter().flat_map(|listing| listing.rows) {
-            let (name, survey::Process { pid, name: process, .. }) =
-                (peer.names.into_iter().next(), peer.process);
-            self.note(Identity { connection: peer.connection, name, pid, process }, tally);
-        }
-    }
-
     /// A peer gets a name by taking it, or by answering a call to it.
     pub fn learn(&mut self, record: &Record<'_>, ended: Option<&Ended>, tally: &Tally) {
         let answered =
             ended.and_then(|Ended { call, .. }| Some((&*call.destination, call.callee.as_deref()?)));
-        let Some((name, owner)) = answered.or_else(|| new_owner(record)) else { return };
+        let Some((name, owner)) = answered.or_else(|| record.header()?.change_of_owner()) else { return };
         let is_news = self.party(owner).name.is_none();
         if is_news
             && owner != BUS
@@ -73,14 +61,6 @@ impl Roster {
             );
         }
     }
-}
-
-fn new_owner<'a>(record: &Record<'a>) -> Option<(&'a str, &'a str)> {
-    let header = record.header()?;
-    let is_change =
-        (header.kind, header.sender, header.member) == (Kind::Signal, Some(BUS), Some("NameOwnerChanged"));
-    let mut strings = is_change.then(|| header.strings())?;
-    Some((strings.next()?, strings.nth(1)?))
 }
 
 impl Party<'_> {

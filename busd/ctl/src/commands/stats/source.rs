@@ -71,16 +71,19 @@ impl Source {
 
     fn watch(&self, bus: &Bus, sink: &mut impl Sink) -> Result<Seen> {
         bus.with_connection(async |connection| {
-            let mut seen = Seen::default();
-            seen.roster.ask(connection, &seen.tally).await;
             let mut watch = Watch::open(bus, connection, &self.rules, watch::HEADERS, &self.limits).await?;
+            let (mut seen, mut goes_on) = (Seen::default(), true);
             sink.begin()?;
-            while watch.next_batch(|record| seen.add(&record, sink)).await? && sink.pause()? {}
+            loop {
+                watch.introductions().for_each(|identity| seen.roster.note(identity, &seen.tally));
+                if !goes_on {
+                    break;
+                }
+                goes_on = watch.next_batch(|record| seen.add(&record, sink)).await? && sink.pause()?;
+            }
             let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
             (seen.duration, seen.ending.lost) = (watch.elapsed(), watch.lost());
             watch.warn_of_losses();
-            drop(watch);
-            seen.roster.ask(connection, &seen.tally).await;
             seen.finish(now, sink)
         })
     }

@@ -3,6 +3,7 @@
 //! Each peer is a process. A message is a slice of no length on its sender, with an arrow to one on each recipient,
 //! and a call is also a span on its caller. Perfetto sorts the events, so a span can be written when it ends.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::time::Duration;
@@ -22,8 +23,12 @@ const BUS_ID: u32 = 1;
 const UNKNOWN_ID: u32 = 2;
 const FIRST_ID: u32 = 100;
 
+/// So many peers are remembered to have a title. Beyond that, one may get it twice.
+const MAX_TITLED: usize = 8192;
+
 pub struct Timeline {
     file: BufWriter<File>,
+    titled: HashSet<u32>,
     spans: u64,
 }
 
@@ -80,8 +85,10 @@ fn id_of(name: &str) -> u32 {
     number.map_or(if name == BUS { BUS_ID } else { UNKNOWN_ID }, id_of_number)
 }
 
-fn arrow(sender: &str, serial: u32) -> String {
-    format!("0x{:x}{serial:08x}", id_of(sender))
+/// The id of an arrow that is drawn once its call has ended. The others go by the message's number, since
+/// dbus-broker gives all of its own messages one serial.
+fn late_arrow(sender: &str, serial: u32) -> String {
+    format!("0x{:x}", 1 << 63 | u64::from(id_of(sender)) << 32 | u64::from(serial))
 }
 
 fn since(start: Duration, time: Duration) -> f64 {
@@ -90,7 +97,8 @@ fn since(start: Duration, time: Duration) -> f64 {
 
 impl Timeline {
     pub fn new(file: File) -> Result<Self> {
-        let mut timeline = Self { file: BufWriter::with_capacity(1 << 16, file), spans: 0 };
+        let mut timeline =
+            Self { file: BufWriter::with_capacity(1 << 16, file), titled: HashSet::new(), spans: 0 };
         timeline.file.write_all(b"[")?;
         serde_json::to_writer(&mut timeline.file, &title(UNKNOWN_ID, "unknown peers"))?;
         Ok(timeline)
@@ -104,8 +112,15 @@ impl Timeline {
         };
         let name = format!("{} {name}", header.kind.name());
         let (sender, lane, ts) = (header.sender, record.lane(), since(seen.start, record.time));
-        let (pid, bind_id) =
-            (id_of(sender.unwrap_or_default()), &arrow(sender.unwrap_or_default(), header.serial));
+        let pid = id_of(sender.unwrap_or_default());
+        // Who owned the name shows when the reply comes.
+        let is_to_a_name = header.destination.is_some_and(|name| !name.starts_with(':') && name != BUS);
+        let is_late = is_to_a_name && lane.is_none() && header.expects_reply();
+        let bind_id = &match sender.filter(|_| is_late) {
+            Some(caller) => late_arrow(caller, header.serial),
+            None => format!("0x{:x}", seen.tally.total.messages),
+        };
+        self.meet(pid)?;
         let sent = Sent {
             kind: header.kind.name(),
             sender,
@@ -123,8 +138,7 @@ impl Timeline {
         let mut arrive = |pid, woken| self.arrival(&name, ts, pid, bind_id, Got { sender, lane, woken });
         match (record.delivery, header.destination) {
             (_, Some(BUS)) => arrive(BUS_ID, None),
-            // Who owned the name shows when the reply comes.
-            (_, Some(name)) if lane.is_none() && header.expects_reply() && !name.starts_with(':') => Ok(()),
+            _ if is_late => Ok(()),
             (Some(delivery), _) => delivery.recipients.iter().try_for_each(|recipient| {
                 arrive(id_of_number(recipient.peer), lane.map(|_| recipient.woken))
             }),
@@ -140,7 +154,13 @@ impl Timeline {
             call.callee.as_ref().filter(|&callee| call.lane.is_none() && *callee != call.destination)
         {
             let got = Got { sender: Some(&call.caller), lane: None, woken: None };
-            self.arrival(&format!("call {name}"), ts, id_of(callee), &arrow(&call.caller, call.serial), got)?;
+            self.arrival(
+                &format!("call {name}"),
+                ts,
+                id_of(callee),
+                &late_arrow(&call.caller, call.serial),
+                got,
+            )?;
         }
 
         self.spans += 1;
@@ -167,14 +187,30 @@ impl Timeline {
             let words = [party.connection, party.name, party.process].into_iter().flatten();
             if pid != UNKNOWN_ID {
                 self.write(&title(pid, &output::printable(&words.collect::<Vec<_>>().join(" "))))?;
-                self.write(&Event { name: "thread_name", ..title(pid, "messages") })?;
             }
         }
         self.file.write_all(b"]\n")?;
         Ok(self.file.flush()?)
     }
 
+    /// Gives a peer a title when it first appears, since the tally may have no row for it at the end.
+    fn meet(&mut self, pid: u32) -> Result<()> {
+        if self.titled.len() >= MAX_TITLED {
+            self.titled.clear();
+        }
+        if !self.titled.insert(pid) {
+            return Ok(());
+        }
+        match pid.checked_sub(FIRST_ID) {
+            Some(number) => self.write(&title(pid, &format!(":1.{number}")))?,
+            None if pid == BUS_ID => self.write(&title(pid, BUS))?,
+            None => {}
+        }
+        self.write(&Event { name: "thread_name", ..title(pid, "messages") })
+    }
+
     fn arrival(&mut self, name: &str, ts: f64, pid: u32, bind_id: &str, got: Got<'_>) -> Result<()> {
+        self.meet(pid)?;
         let args = Slice { dur: 0, bind_id, flow_out: false, flow_in: true, args: got };
         self.write(&Event { ph: "X", name: &format!("got {name}"), cat: "got", ts, pid, tid: pid, args })
     }
