@@ -47,7 +47,7 @@ pub struct Tally {
 }
 
 impl Figures {
-    fn of(record: &Record<'_>) -> Self {
+    fn of(record: &Record<'_>, kind: Kind) -> Self {
         Self {
             messages: 1,
             bytes: record.len as u64,
@@ -56,7 +56,8 @@ impl Figures {
             inline: record.lane().and(record.delivery).map(|delivery| (delivery.lane == Lane::Inline).into()),
             peak_size: record.len as u64,
             peak_recipients: record.recipients(),
-            lacks: (record.delivery.is_none(), record.lane().is_none()),
+            // A monitor cannot tell who gets a call to a name without an owner. That need not void every sum.
+            lacks: (record.delivery.is_none() && kind != Kind::Call, record.lane().is_none()),
         }
     }
 
@@ -109,7 +110,7 @@ impl Tally {
     pub fn add(&mut self, record: &Record<'_>) -> Option<Ended> {
         let header = record.header().unwrap_or_default();
         let ended = self.calls.see(record, &header);
-        let figures = Figures::of(record);
+        let figures = Figures::of(record, header.kind);
 
         self.total.absorb(&figures);
         self.sizes.add(figures.bytes);
