@@ -83,6 +83,8 @@ impl Watch {
         limits: &Limits,
     ) -> Result<Self> {
         let source = Source::open(bus, connection, rules, kept).await.map_err(refusal)?;
+        // Messages gather from here on.
+        let start = Instant::now();
         let watch = Self {
             source,
             connection: connection.clone(),
@@ -90,7 +92,7 @@ impl Watch {
             interrupt: Interrupt::catch()?,
             has_rules: !rules.is_empty(),
             kept,
-            start: Instant::now(),
+            start,
             duration: limits.duration.unwrap_or(Duration::MAX),
             left: limits.limit_messages.map_or(u64::MAX, NonZeroU64::get),
             is_open: true,

@@ -1,6 +1,7 @@
 //! `busdctl monitor`, `capture`, `top` and `metrics`, on all three buses.
 
 mod capture;
+mod lane;
 mod metrics;
 mod monitor;
 mod source;
@@ -30,6 +31,7 @@ use add_for_all_buses;
 
 pub fn register(suite: &mut Suite) {
     suite.full_only(|suite| {
+        lane::register(suite);
         for register in
             [source::register, monitor::register, capture::register, top::register, metrics::register]
         {
