@@ -48,7 +48,8 @@ pub(super) fn page(capture: &str, findings: &Findings<'_>) -> String {
 fn overview(summary: &Summary<'_>) -> Markup {
     let (total, extent) = (&summary.total, &summary.extent);
     let rate = (u128::from(total.messages) * 1_000_000_000).checked_div(extent.duration.as_nanos());
-    let inline = total.inline.map(|inline| format!("{:.0}%", percent(inline, total.messages)));
+    // Rounded down, so that 100% is all.
+    let inline = total.inline.map(|inline| format!("{}%", percent(inline, total.messages).floor()));
     let cards = [
         ("messages", count(total.messages)),
         ("a second", count(rate.and_then(|rate| u64::try_from(rate).ok()))),

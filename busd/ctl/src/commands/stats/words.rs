@@ -7,7 +7,8 @@ pub fn time(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds if seconds < 999.5e-6 => scaled(seconds * 1e6, "µs"),
         seconds if seconds < 999.5e-3 => scaled(seconds * 1e3, "ms"),
-        seconds => scaled(seconds, "s"),
+        seconds if seconds < 3600.0 => scaled(seconds, "s"),
+        seconds => scaled(seconds / 3600.0, "h"),
     }
 }
 
@@ -46,6 +47,7 @@ mod tests {
     fn a_figure_that_rounds_up_takes_the_next_unit() {
         let times = [1_234, 99_960, 999_499, 999_600, 25_000_000_000].map(Duration::from_nanos).map(time);
         assert_eq!(times, ["1.23µs", "100µs", "999µs", "1.00ms", "25.0s"]);
+        assert_eq!(time(Duration::from_secs(5400)), "1.50h");
         assert_eq!([999, 1000, 999_600].map(bytes), ["999B", "1.00kB", "1.00MB"]);
     }
 
