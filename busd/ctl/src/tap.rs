@@ -17,7 +17,7 @@ impl Tap {
     /// rule. It lasts as long as the connection. Gives `None` if the bus refuses: BecomeMonitor then serves, or tells why not.
     pub async fn open(connection: &Connection, rules: &[String], kept: usize) -> Result<Option<Self>> {
         let ring = match busway::tap::Tap::open(connection, rules, kept).await {
-            Err(zbus::Error::MethodError(..)) => return Ok(None),
+            Err(zbus::Error::MethodError(..) | zbus::Error::FDO(_)) => return Ok(None),
             ring => ring.context("cannot open the bus's tap")?,
         };
         Ok(Some(Self { ring, recipients: Vec::new() }))
