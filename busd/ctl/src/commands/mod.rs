@@ -9,6 +9,7 @@ mod list;
 mod metrics;
 mod monitor;
 mod pending;
+mod pools;
 mod programs;
 mod quota;
 mod replay;
@@ -43,6 +44,8 @@ pub enum Command {
     Explain(explain::Explain),
     /// Show the calls that await a reply, and mark the peers that wait for each other
     Pending(pending::Pending),
+    /// Show the names that are pools, with each member and its share of the calls
+    Pools(pools::Pools),
     /// Show what each user has of its quota, and which peers hold it
     Quota(quota::Quota),
     /// Show the BPF programs and maps
@@ -87,6 +90,7 @@ impl Command {
             Self::Audit(command) => command.execute(bus),
             Self::Explain(command) => command.execute(bus),
             Self::Pending(command) => command.execute(bus),
+            Self::Pools(command) => command.execute(bus),
             Self::Quota(command) => command.execute(bus),
             Self::Programs(command) => command.execute(bus),
             Self::Monitor(command) => command.execute(bus),
