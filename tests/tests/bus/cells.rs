@@ -4,19 +4,31 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
 
 use aya::maps::{MapData, MapError};
 use busway_shared::lane::maps::Control;
-use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, LANES, LaneId, Ticket};
-use busway_shared::source::Words;
+use busway_shared::lane::{
+    Atomic, Cell, Decline, Departure, Duty, Fanout, LANES, LaneId, Reach, Recipients, Ticket,
+};
+use busway_shared::source::{Source, Words};
 use busway_tests::*;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::net::{RecvFlags, recv};
 
 pub struct Cells {
     cells: NonNull<[Cell; LANES]>,
     control: NonNull<Control>,
+}
+
+/// A multicast that the test has begun.
+pub struct Multicast {
+    from: LaneId,
+    recipients: Recipients,
+    fanout: Fanout,
 }
 
 /// A bus's helper is among these.
@@ -94,6 +106,12 @@ impl Cells {
         (0..).map(LaneId).take(LANES).find(is_named).unwrap_or_else(|| panic!("{name} has no lane"))
     }
 
+    /// The router has the epoch from the socket's storage. No test's lane has had very many tenants.
+    fn ticket(&self, from: LaneId, turn: u64) -> Result<Ticket, Decline> {
+        let take = |epoch| Ticket::take(self.cell(from), epoch, turn, &self.control().generation);
+        (0..100_000).map(take).find(|ticket| !matches!(ticket, Err(Decline::Socket))).expect("an epoch")
+    }
+
     /// Does all that the router does before it redirects a message to an empty socket, and delivers nothing.
     pub fn depart(&self, (from, turn): (LaneId, u64), to: LaneId, message: &Message) -> Result<(), Decline> {
         let (sender, tables) = (self.cell(from), &self.control().generation);
@@ -102,9 +120,7 @@ impl Cells {
             None if message.kind == kind::CALL => (Duty::Call, message.serial),
             None => (Duty::None, 0),
         };
-        // The router has the epoch from the socket's storage. No test's lane has had many tenants.
-        let mut tickets = (0..100).map(|epoch| Ticket::take(sender, epoch, turn, tables));
-        let ticket = tickets.find(|ticket| !matches!(ticket, Err(Decline::Socket))).expect("an epoch")?;
+        let ticket = self.ticket(from, turn)?;
         let len = message.encode().len().try_into().unwrap();
         let departure =
             Departure { ticket, sender: (from, sender), recipient: (to, self.cell(to)), duty, serial, len };
@@ -116,6 +132,62 @@ impl Cells {
         let flight = self.cell(from).flight().expect("the bus undid a flight that was under way");
         flight.arrive(self.cell(from), self.cell(flight.recipient()))
     }
+
+    /// Does all that the router does before it redirects a multicast's first copy.
+    pub fn fan_out(
+        &self,
+        (from, turn): (LaneId, u64),
+        to: &[LaneId],
+        message: &[u8],
+    ) -> Result<Multicast, Decline> {
+        let Control { multicast: kept, generation, .. } = self.control();
+        let (mut recipients, mut fanout) = (Recipients::default(), Fanout::default());
+        assert!(to.iter().all(|&lane| recipients.insert(lane)));
+        fanout.depart(
+            (self.ticket(from, turn)?, self.cell(from)),
+            &recipients,
+            (&kept.token, generation),
+            self,
+        )?;
+        (0..message.len()).step_by(8).for_each(|at| kept.words[at / 8].store(message.word(at)));
+        kept.len.store(message.len() as u64);
+        Ok(Multicast { from, recipients, fanout })
+    }
+
+    /// Does what the router does once the next recipient has the message, and delivers nothing.
+    pub fn serve(&self, Multicast { from, recipients, fanout }: &mut Multicast) {
+        let flight = self.cell(*from).flight().expect("the bus ended a multicast that was under way");
+        fanout.served(recipients, self);
+        if fanout.next(recipients).is_none() {
+            flight.end_multicast(self.cell(*from), &self.control().multicast.token);
+        }
+    }
+}
+
+/// A multicast's protocol reads nothing of the message.
+impl Words for &Cells {
+    fn word(self, _: usize) -> u64 {
+        0
+    }
+}
+
+impl Source for &Cells {
+    fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
+        while step(state) {}
+    }
+}
+
+/// Every socket is empty, and the daemon has its timers in place of the doorbell.
+impl<'a> Reach<'a, busway_shared::lane::Word> for &'a Cells {
+    fn cell(self, lane: LaneId) -> Option<&'a Cell> {
+        Some(Cells::cell(self, lane))
+    }
+
+    fn unread(self, _: LaneId) -> Option<u64> {
+        Some(0)
+    }
+
+    fn wake_daemon(self) {}
 }
 
 impl Drop for Cells {
@@ -126,4 +198,27 @@ impl Drop for Cells {
             let _ = munmap(self.control.as_ptr().cast(), size_of::<Control>());
         }
     }
+}
+
+/// Keeps a system call inside a lane socket, until something arrives there.
+pub fn stall(hand: &Hand) -> JoinHandle<()> {
+    let socket = format!("{:#x}", hand.as_fd().as_raw_fd());
+    let (hand, (tell, told)) = (hand.clone(), mpsc::channel());
+    rustix::io::ioctl_fionbio(&hand, false).unwrap();
+    let thread = std::thread::spawn(move || {
+        tell.send(rustix::thread::gettid().as_raw_nonzero()).unwrap();
+        assert_eq!(recv(&hand, &mut [0; 1], RecvFlags::PEEK), Ok((1, 1)));
+    });
+    let file = format!("/proc/self/task/{}/syscall", told.recv().unwrap());
+    eventually("a thread waits in recv", || {
+        fs::read_to_string(&file).unwrap().split(' ').nth(1) == Some(&socket)
+    });
+    thread
+}
+
+/// Ends a [`stall`] with a signal `Wake`.
+pub fn wake(stall: JoinHandle<()>, bystander: &mut Client, stalled: &str) {
+    bystander.send(Message::signal("Wake").to(stalled));
+    eventually("recv returns", || stall.is_finished());
+    stall.join().unwrap();
 }

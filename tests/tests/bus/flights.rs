@@ -4,16 +4,13 @@
 //! `recv` there, it is in doubt.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
-use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use busway_shared::lane::LaneId;
 use busway_shared::wire::MAX_WRITE;
 use busway_tests::*;
-use rustix::net::{RecvFlags, recv};
 
-use crate::cells::{Cells, children};
+use crate::cells::{Cells, children, stall, wake};
 
 pub fn register(suite: &mut Suite) {
     add!(
@@ -72,31 +69,13 @@ impl<'a> Scene<'a> {
         message
     }
 
-    /// Keeps a system call inside the sender's socket, until something arrives there.
-    fn stall(&self) -> JoinHandle<()> {
-        let (hand, (tell, told)) = (self.hand.clone(), mpsc::channel());
-        rustix::io::ioctl_fionbio(&hand, false).unwrap();
-        let thread = std::thread::spawn(move || {
-            tell.send(rustix::thread::gettid().as_raw_nonzero()).unwrap();
-            assert_eq!(recv(&hand, &mut [0; 1], RecvFlags::PEEK), Ok((1, 1)));
-        });
-        let file = format!("/proc/self/task/{}/syscall", told.recv().unwrap());
-        let socket = format!("{:#x}", self.hand.as_fd().as_raw_fd());
-        eventually("a thread waits in recv", || {
-            fs::read_to_string(&file).unwrap().split(' ').nth(1) == Some(&socket)
-        });
-        thread
-    }
-
     /// Ends a flight in doubt, and then its system call. The sender gets a signal `Wake` for that.
     fn end(&mut self, stall: JoinHandle<()>, end: End) {
         assert!(!stall.is_finished(), "the sender got {:?}", self.sender.recv());
         if end == End::Arrives {
             self.cells.arrive(self.from);
         }
-        self.bystander.send(Message::signal("Wake").to(&self.sender.name()));
-        eventually("recv returns", || stall.is_finished());
-        stall.join().unwrap();
+        wake(stall, &mut self.bystander, &self.sender.name());
     }
 
     /// Has the recipient call the sender through the router, so that the call takes a reply slot.
@@ -236,7 +215,7 @@ fn a_senders_input_waits_while_its_flight_is_in_doubt(target: Target) {
     let bus = Bus::start(target);
     for end in [End::Arrives, End::Fails] {
         let mut scene = Scene::new(&bus);
-        let (stall, mut witness) = (scene.stall(), bus.client());
+        let (stall, mut witness) = (stall(&scene.hand), bus.client());
         scene.depart(scene.signal("Slow"));
         let sent = [(); 3].map(|()| scene.sender.send(Message::signal("Next").to(&witness.name())));
         for _ in 0..20 {
@@ -254,7 +233,7 @@ fn a_senders_input_waits_while_its_flight_is_in_doubt(target: Target) {
 fn the_daemons_message_waits_for_the_flight_to_its_recipient(target: Target) {
     let bus = Bus::start(target);
     let mut scene = Scene::new(&bus);
-    let stall = scene.stall();
+    let stall = stall(&scene.hand);
     scene.depart(scene.signal("Slow"));
     let serial = scene.bystander.send(scene.signal("Held"));
     (0..20).for_each(|_| scene.bystander.sync());
@@ -277,7 +256,7 @@ fn past_the_deadline_only_whole_messages_flow_and_the_sender_loses_the_lane(targ
     let bus = Bus::start(target);
     for end in [End::Arrives, End::Fails] {
         let mut scene = Scene::new(&bus);
-        let stall = scene.stall();
+        let stall = stall(&scene.hand);
         scene.depart(scene.signal("Stalled"));
         let [first, second, long, last] = [0, MAX_WRITE / 2, 3 * MAX_WRITE, 1].map(|len| {
             (scene.bystander.send(scene.signal("Held").arg(Value::pattern(len))), vec![Value::pattern(len)])
@@ -313,7 +292,7 @@ fn a_call_in_doubt_gets_one_answer_when_its_callee_leaves(target: Target) {
         let callee = scene.recipient.name();
         let earlier = scene.depart(Message::call(&callee, "Earlier"));
         scene.cells.arrive(scene.from);
-        let stall = scene.stall();
+        let stall = stall(&scene.hand);
         let call = scene.depart(Message::call(&callee, "Doubtful"));
 
         scene.recipient = bus.client_via(Via::Unix);
