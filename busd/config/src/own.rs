@@ -211,6 +211,11 @@ mod tests {
     }
 
     #[test]
+    fn each_pool_counts_once_and_without_the_space_around_it() {
+        assert_eq!(parse(r#"pools = ["a.b", " c.d ", "a.b"]"#).unwrap().pools, ["a.b", "c.d"]);
+    }
+
+    #[test]
     fn a_file_as_people_save_it_reads_as_a_clean_one() {
         let untidy = format!("\u{feff}\r\n  {}", WHOLE.replace('\n', " \r\n").replace("0\"", "0 \""));
         assert_eq!(parse(&untidy), parse(WHOLE));
@@ -222,6 +227,9 @@ mod tests {
         for (text, line, cause) in [
             ("\n\nshapes = []".into(), 3, "unknown field `shapes`, expected one of `shape`, `guard`, `xdp`"),
             ("shape = \"eth0\"".into(), 1, "expected a sequence"),
+            ("pools = \"a.b\"".into(), 1, "expected a sequence"),
+            ("pools = [\n\"a.b\",\n\":1.5\"]".into(), 3, "\":1.5\" cannot name a pool"),
+            ("pools = [\"org.freedesktop.DBus\"]".into(), 1, "cannot name a pool"),
             ("xdp =\u{a0}false".into(), 1, "no-break space"),
             ("shape = [eth0]".into(), 1, "quoted"),
             ("shape = [\n\"eth0\",\n\"a/b\"]".into(), 3, "\"a/b\" cannot name a network interface"),

@@ -11,6 +11,7 @@ mod monitors;
 mod names;
 mod onlooker;
 mod policy;
+mod pools;
 mod properties;
 mod reload;
 mod rules;

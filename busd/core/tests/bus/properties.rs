@@ -46,7 +46,8 @@ fn the_bus_and_its_mirror_select_the_same_peers_as_a_list_of_rules() {
             let rule = (peer, (rng.u8(..4) > 0).then_some(name), member);
             let text =
                 format!("member={member},{}", rule.1.map_or(String::new(), |it| format!("sender={it}")));
-            match rng.u8(..20) {
+            match rng.u8(..21) {
+                20 => world.set_pools(&NAMES[..rng.usize(..=NAMES.len())]),
                 0 => {
                     world.leave(peer);
                     rules.retain(|rule: &(PeerId, _, _)| rule.0 != peer);
@@ -66,7 +67,7 @@ fn the_bus_and_its_mirror_select_the_same_peers_as_a_list_of_rules() {
                     );
                 }
                 _ => {
-                    let owns = |name: &str| world.host.owners.get(name) == Some(&peer);
+                    let owns = |name: &str| world.published_owners(name).contains(&peer);
                     let matching = rules.iter().filter(|rule| rule.2 == member && rule.1.is_none_or(owns));
                     let expected: BTreeSet<_> = matching.map(|rule| rule.0).collect();
                     let signal = Draft::signal("/", "a.b", member);
@@ -99,6 +100,7 @@ fn every_call_is_answered_exactly_once() {
         let mut world = World::with(|it| it.limits.max_replies_per_connection = 8);
         let [caller] = world.join();
         let mut callees: [_; 3] = world.join();
+        world.set_pools(&NAMES);
         let mut calls = Vec::new();
         for serial in 1..300 {
             let seat = rng.usize(..callees.len());
@@ -110,8 +112,10 @@ fn every_call_is_answered_exactly_once() {
                 }
                 1 => world.fill_queue(pick(&mut rng, &[caller, callee])),
                 2..4 => world.host.backlogs.clear(),
-                4..10 => {
-                    world.send(caller, Draft::call(&world.host.named[&callee], serial));
+                4 => drop(world.request(callee, NAMES[0], 0)),
+                5..11 => {
+                    let name = if rng.bool() { NAMES[0] } else { &world.host.named[&callee] };
+                    world.send(caller, Draft::call(name, serial));
                     calls.push(serial);
                 }
                 _ => world.send(callee, Draft::reply(":1.0", serial.saturating_sub(rng.u32(..8)).max(1))),
