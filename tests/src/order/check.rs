@@ -13,6 +13,8 @@ pub enum Clause {
     Causality,
     Lost,
     BroadcastOrder,
+    /// All of a broadcast's recipients get it or none does, even if its sender is killed.
+    Partial,
     /// Calls to a name arrive only between NameAcquired and the reply to ReleaseName.
     NotOwner,
     /// A client's messages arrive before the news that it has left.
@@ -65,6 +67,7 @@ pub fn check(histories: &[History]) -> Verdict {
     run.causality(&clocks)?;
     run.nothing_lost(&clocks)?;
     run.broadcast_order()?;
+    run.all_or_none(&clocks)?;
     histories.iter().try_for_each(|history| run.names(history).and_then(|()| answers(history)))?;
     run.last_words(&clocks)
 }
@@ -224,12 +227,24 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// What the clients that stayed have missed, each with its name.
+    fn missed_for_good(&self, clocks: &HashMap<Id, Clock>) -> impl Iterator<Item = (&str, Id)> {
+        let stayers = self.histories.iter().enumerate().filter(|(_, history)| stayed(history));
+        stayers.flat_map(|(index, history)| self.missed(index, clocks).map(|id| (&*history.name, id)))
+    }
+
+    fn all_or_none(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
+        let arrived: HashSet<_> = self.received.iter().flatten().collect();
+        for (name, id) in self.missed_for_good(clocks) {
+            require!(!arrived.contains(&id), Partial, "others got {}, but not {name}", self.show(id));
+        }
+        Ok(())
+    }
+
     fn last_words(&self, clocks: &HashMap<Id, Clock>) -> Verdict {
-        for (index, history) in self.histories.iter().enumerate().filter(|(_, history)| stayed(history)) {
-            for id in self.missed(index, clocks) {
-                let in_doubt = id.place + 1 == self.histories[id.sender].events.len();
-                require!(in_doubt, LastWords, "{} never got {}", history.name, self.show(id));
-            }
+        for (name, id) in self.missed_for_good(clocks) {
+            let in_doubt = id.place + 1 == self.histories[id.sender].events.len();
+            require!(in_doubt, LastWords, "{name} never got {}", self.show(id));
         }
         Ok(())
     }

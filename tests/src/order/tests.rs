@@ -105,6 +105,16 @@ fn a_lost_broadcast_is_caught_once_the_listener_is_known_to_listen() {
 }
 
 #[test]
+fn a_killed_senders_last_broadcast_may_reach_all_or_none_but_not_some() {
+    let a = [got("b", 1), got("c", 1), broadcast(1)];
+    let (with, without) = ([tell(1, "a"), got("a", 1), Stayed], [tell(1, "a"), Stayed]);
+    assert_eq!(verdict([&a, &with, &with]), None);
+    assert_eq!(verdict([&a, &without, &without]), None);
+    assert_eq!(verdict([&a, &with, &[tell(1, "a"), Left]]), None);
+    assert_eq!(verdict([&a, &with, &without]), Some(Clause::Partial));
+}
+
+#[test]
 fn two_orders_of_broadcasts_are_caught() {
     let (sender, one_way, other_way) =
         ([broadcast(1)], [got("a", 1), got("b", 1)], [got("b", 1), got("a", 1)]);

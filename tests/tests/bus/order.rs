@@ -1,5 +1,6 @@
 //! The promises about order and loss, under load: residents talk all along, while visitors come, go and are killed.
 
+use std::collections::HashMap;
 use std::process::Command;
 
 use busway_tests::order::{Clause, Event, History, To, check};
@@ -7,7 +8,10 @@ use busway_tests::*;
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::worker::{CROWDED, PLAN, Plan, QUIET, Role, STEERING};
+use crate::worker::{CROWDED, PAIRED, PLAN, Plan, QUIET, Role, STEERING};
+
+/// The fewest that the router must carry in a run.
+const MULTICASTS: u64 = 5;
 
 pub fn register(suite: &mut Suite) {
     add!(
@@ -84,10 +88,14 @@ fn exercise(target: Target, seed: u64) {
     let bus = Bus::start(target);
     let (mut seeds, sends) = (seed.., scaled(150, 60));
     let mut start = |role, topics: &[&str]| Worker::start(&bus, seeds.next().unwrap(), role, topics);
-    let residents = QUIET.map(|topic| start(Role::Resident(sends), &[CROWDED, topic]));
+    let residents = [&[CROWDED, QUIET[0], PAIRED][..], &[CROWDED, QUIET[1]], &[CROWDED, QUIET[2], PAIRED]]
+        .map(|topics| start(Role::Resident(sends), topics));
 
     let mut histories = Vec::new();
-    for round in 0..scaled(10, 2) {
+    // On a busy machine the senders stay with the daemon for longer.
+    let rounds = scaled(10, 2);
+    let needs_more = || target.is_accelerated() && bus.totals("Multicast")["broadcasts"] < MULTICASTS;
+    for round in (0..5 * rounds).take_while(|&round| round < rounds || needs_more()) {
         let topics = [CROWDED, QUIET[round % QUIET.len()]];
         let mut roles = [Role::Visitor(sends), Role::Victim(sends)];
         // On `mixed`, this gives each role each lane.
@@ -128,5 +136,21 @@ fn assert_exercised(bus: &Bus, histories: &[History]) {
         let status = bus.status();
         let share = if bus.target() == Target::Inline { 10 } else { 100 };
         assert!(status.kernel * share > status.daemon, "the kernel carried too little: {status:?}");
+        let (multicasts, all) = (bus.totals("Multicast")["broadcasts"], multicasts(histories));
+        assert!(
+            (MULTICASTS..all).contains(&multicasts),
+            "the router carried {multicasts} of {all} multicasts"
+        );
     }
+}
+
+/// How many messages reached several clients, on either lane.
+fn multicasts(histories: &[History]) -> u64 {
+    let mut copies = HashMap::<_, u64>::new();
+    for event in histories.iter().flat_map(|history| &history.events) {
+        if let Event::Received { sender, serial } = event {
+            *copies.entry((sender, serial)).or_default() += 1;
+        }
+    }
+    copies.into_values().map(|count| u64::from(count > 1)).sum()
 }

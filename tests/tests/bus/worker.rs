@@ -18,6 +18,8 @@ pub const PLAN: &str = "BUSWAY_TEST_WORKER";
 
 /// Has many listeners.
 pub const CROWDED: &str = "Crowded";
+/// Has two listeners, which on `mixed` both have a lane.
+pub const PAIRED: &str = "Paired";
 /// Have one listener each, or two while a visitor is there.
 pub const QUIET: [&str; 3] = ["First", "Second", "Third"];
 
@@ -145,10 +147,11 @@ impl Worker {
         let (message, to) = match self.rng.u8(..100) {
             0..30 => (Message::call(&peer, "Work"), To::Peer(peer)),
             30..45 => (Message::call(NAME, "Work"), To::Name),
-            45..70 => (Message::signal("Aside").to(&peer), To::Peer(peer)),
-            70..88 => broadcast(self.rng.choice(QUIET).unwrap()),
-            88..92 => broadcast("Unheard"),
-            92..97 => broadcast(CROWDED),
+            45..62 => (Message::signal("Aside").to(&peer), To::Peer(peer)),
+            62..76 => broadcast(self.rng.choice(QUIET).unwrap()),
+            76..79 => broadcast("Unheard"),
+            79..89 => broadcast(PAIRED),
+            89..97 => broadcast(CROWDED),
             _ => return self.toggle_name(),
         };
         self.send(message, to);
