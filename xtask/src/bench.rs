@@ -8,6 +8,7 @@ mod routes;
 mod rules;
 mod scale;
 mod sd_bus;
+mod staged;
 mod tcp;
 mod usage;
 mod zbus;
@@ -61,7 +62,8 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] = &[sd_bus::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, rules::PARTS, scale::PARTS];
+const PARTS: &[&[Part]] =
+    &[sd_bus::PARTS, staged::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, rules::PARTS, scale::PARTS];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()
@@ -165,16 +167,33 @@ impl Bench {
         load
     }
 
-    /// Runs a load of `count` operations on a route, and adds what busd did meanwhile.
+    /// The same on a route, with `libbusway.so` for the inline lane.
+    fn preloaded(&self, workload: Workload, route: Route) -> Command {
+        let mut load = self.command(workload, self.buses.address(route));
+        load.envs((route == Route::Inline).then(|| ("LD_PRELOAD", self.binaries.library())));
+        load
+    }
+
+    /// Runs a load of `count` operations on a route.
     fn sample(&mut self, load: &mut Command, count: u32, route: Route) -> Result<Sample> {
+        self.observe(count, route, |bench| bench.time(load))
+    }
+
+    /// Adds what busd did meanwhile to the figure that `time` gives for `count` operations.
+    fn observe(
+        &mut self,
+        count: u32,
+        route: Route,
+        time: impl FnOnce(&mut Self) -> Result<f64>,
+    ) -> Result<Sample> {
         if matches!(route, Route::Direct | Route::DbusDaemon | Route::DbusBroker) {
-            return Ok(Sample::of(self.time(load)?));
+            return Ok(Sample::of(time(self)?));
         }
         // Asking for the status wakes busd, so that stands outside the count of wake-ups.
         let before = self.buses.busd.status(&self.binaries)?;
         let pid = self.buses.busd.server.0.id();
         let woken_before = usage::wakeups(pid)?;
-        let micros = self.time(load)?;
+        let micros = time(self)?;
         let woken = usage::wakeups(pid)?.saturating_sub(woken_before);
         let after = self.buses.busd.status(&self.binaries)?;
         let (kernel, daemon) = (after.kernel - before.kernel, after.daemon - before.daemon);

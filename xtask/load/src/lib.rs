@@ -1,8 +1,10 @@
 //! What the loads of `cargo xtask bench` share. Each is a program in `src/bin`, run as
 //! `PROGRAM KIND ADDRESS COUNT BYTES WIDTH`, which prints the microseconds that one operation took.
 
+pub mod stage;
+
 use std::env;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -71,6 +73,12 @@ impl Party {
 
     pub fn wait(&mut self) -> Result<()> {
         self.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]).context("another party failed")
+    }
+
+    /// What it passes to [`stage::tell_and_stay`].
+    pub fn figures(&mut self) -> Result<Vec<f64>> {
+        let line = BufReader::new(self.0.stdout.as_mut().context("no pipe")?).lines().next();
+        Ok(line.context("another party failed")??.split(' ').map(str::parse).collect::<Result<_, _>>()?)
     }
 
     pub fn report() -> Result<()> {

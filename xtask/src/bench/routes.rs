@@ -52,7 +52,7 @@ impl Buses {
     pub fn start(binaries: &Binaries, privileges: Privileges) -> Result<Self> {
         let directory = bus::directory()?;
         let mut busd = Tethered::command(privileges);
-        busd.arg(binaries.busd()).arg("--accel=require");
+        busd.arg(binaries.busd()).args(["--accel=require", "--pool", super::staged::POOL]);
         let busd = Bus::start("busd", busd.arg("--config-file").arg(configure(directory.path(), "busd")?))?;
 
         let mut dbus_daemon = Tethered::command(Privileges::Withheld);
@@ -101,8 +101,11 @@ fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
 
 /// dbus-broker's launcher wants to inherit its listener, and to find a journal. It gets a /run of its
 /// own with a journal that discards, so this works without systemd and leaves a running one alone.
+/// It runs /usr/bin/dbus-broker, so a package that is only unpacked is laid over that, in the same namespace.
 fn start_broker(directory: &Path) -> Result<Bus> {
     const SCRIPT: &str = r#"
+        bin=$(dirname "$(command -v dbus-broker-launch)")
+        [ "$bin" -ef /usr/bin ] || mount -t overlay -o "lowerdir=$bin:/usr/bin" broker /usr/bin
         mount -t tmpfs run /run
         mkdir -p /run/systemd/journal
         ln -s "$PWD/journal" /run/systemd/journal/socket

@@ -28,7 +28,10 @@ pub(super) const PARTS: &[Part] = parts! {
     "pipelined": "call", 10_000, 200, 32;
     "unmatched": "signal", 20_000, 200, 0;
     "signal-1": "signal", 10_000, 200, 1;
+    "signal-2": "signal", 6000, 200, 2;
+    "signal-4": "signal", 4000, 200, 4;
     "signal-10": "signal", 2000, 200, 10;
+    "signal-32": "signal", 800, 200, 32;
     "connect": "connect", 400, 0, 0;
 };
 
@@ -49,9 +52,5 @@ fn measure(bench: &mut Bench, name: &'static str, workload: Workload) -> Result<
 }
 
 pub(super) fn sample(bench: &mut Bench, workload: Workload, route: Route) -> Result<Sample> {
-    let mut load = bench.command(workload, bench.buses.address(route));
-    if route == Route::Inline {
-        load.env("LD_PRELOAD", bench.binaries.library());
-    }
-    bench.sample(&mut load, workload.count, route)
+    bench.sample(&mut bench.preloaded(workload, route), workload.count, route)
 }

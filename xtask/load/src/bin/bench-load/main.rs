@@ -9,10 +9,14 @@
 //! | `property` | the same, as a PropertiesChanged that is matched by `path` and `arg0` | listeners |
 //! | `crowd` | COUNT connections that stay until the input ends; it prints an empty line | rules of each |
 //! | `connect` | connect, authenticate, Hello, close | unused |
+//! | `fan-N` | a broadcast to idle listeners, N at a time; see [`busway_load::stage`] | listeners |
+//! | `pool-work`, `pool-block` | a call by one of 32 callers, staged likewise | members |
 //!
 //! Every other party is a process of its own. Each checks the order and the bytes of what it receives.
 
 mod crowd;
+mod fan;
+mod pool;
 mod sd_bus;
 
 use std::io;
@@ -25,7 +29,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use busway_load::{Args, Party};
 
-use self::sd_bus::{Bus, Message};
+use self::sd_bus::{Bus, Message, NAME};
 
 /// How many signals are sent before the listeners must catch up, so that no bus's queue overflows.
 const BURST: u32 = 32;
@@ -51,7 +55,16 @@ fn main() -> Result<()> {
         "echo" => return load.echo(),
         "listen" => return load.listen(),
         "watch" => return load.watch(),
-        kind => bail!("unknown kind of load: {kind}"),
+        "note" => return fan::note(&load),
+        "pool-work" => return pool::run(&load, "worker"),
+        "pool-block" => return pool::run(&load, "blocker"),
+        "worker" => return pool::serve(&load, pool::work),
+        "blocker" => return pool::serve(&load, pool::block),
+        "caller" => return pool::call(&load),
+        kind => match kind.strip_prefix("fan-") {
+            Some(burst) => return fan::send(&load, burst.parse()?),
+            None => bail!("unknown kind of load: {kind}"),
+        },
     };
     load.finish(elapsed);
     Ok(())
@@ -70,10 +83,10 @@ impl Load {
         let mut sent = 0;
         for number in 0..self.count {
             let reply = if self.width == 1 {
-                bus.call(&self.fill(bus.new_call()?, number)?)?
+                bus.call(&self.fill(bus.new_call(NAME)?, number)?)?
             } else {
                 while sent < self.count && sent - number < self.width {
-                    bus.send(&self.fill(bus.new_call()?, sent)?)?;
+                    bus.send(&self.fill(bus.new_call(NAME)?, sent)?)?;
                     sent += 1;
                 }
                 bus.receive(Message::is_reply)?
@@ -89,7 +102,7 @@ impl Load {
             bus = Bus::direct(io::stdin().as_fd().try_clone_to_owned()?, true)?;
         } else {
             bus = Bus::connect(&self.address)?;
-            bus.own_name()?;
+            bus.own_name(NAME)?;
         }
         Party::report()?;
         for number in 0.. {

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-const NAME: &CStr = c"org.busway.Load";
+pub const NAME: &CStr = c"org.busway.Load";
 const PATH: &CStr = c"/org/busway/Load";
 const METHOD: &CStr = c"Echo";
 pub const SIGNAL: &CStr = c"Tick";
@@ -136,11 +136,11 @@ impl Bus {
         Ok(bus)
     }
 
-    /// Takes the name that calls go to, even from an earlier run's owner whom the bus has not yet buried.
-    pub fn own_name(&self) -> Result<()> {
+    /// Takes a name that calls go to, even from an earlier run's owner whom the bus has not yet buried.
+    pub fn own_name(&self, name: &CStr) -> Result<()> {
         const ALLOW_REPLACEMENT_AND_REPLACE: u64 = 0b11;
         // SAFETY: the bus is live, and the name is a C string.
-        unsafe { sd!(sd_bus_request_name(self.0, NAME.as_ptr(), ALLOW_REPLACEMENT_AND_REPLACE)) }.map(drop)
+        unsafe { sd!(sd_bus_request_name(self.0, name.as_ptr(), ALLOW_REPLACEMENT_AND_REPLACE)) }.map(drop)
     }
 
     pub fn subscribe(&self, member: &CStr) -> Result<()> {
@@ -152,8 +152,8 @@ impl Bus {
         .map(drop)
     }
 
-    pub fn new_call(&self) -> Result<Message> {
-        self.new_call_to(NAME, PATH, METHOD)
+    pub fn new_call(&self, name: &CStr) -> Result<Message> {
+        self.new_call_to(name, PATH, METHOD)
     }
 
     fn new_call_to(&self, name: &CStr, path: &CStr, member: &CStr) -> Result<Message> {
@@ -298,8 +298,8 @@ impl Message {
     }
 
     pub fn is_call(&self) -> Result<bool> {
-        // SAFETY: the message is live, and the names are C strings.
-        Ok(unsafe { sd!(sd_bus_message_is_method_call(self.0, NAME.as_ptr(), METHOD.as_ptr())) }? > 0)
+        // SAFETY: the message is live, and the member is a C string, and the interface may be null.
+        Ok(unsafe { sd!(sd_bus_message_is_method_call(self.0, null(), METHOD.as_ptr())) }? > 0)
     }
 
     pub fn is_signal(&self) -> Result<bool> {
