@@ -4,9 +4,11 @@
 //! meets no program is freed. So a socket leaves the map only after its parser has stopped, or by being closed.
 
 mod load;
+mod retired;
 mod self_test;
 
 pub(crate) use load::{load, sizes};
+pub use retired::Retired;
 
 use crate::kernel::typed;
 use crate::sys::Mapping;
@@ -120,11 +122,7 @@ impl Framer {
     /// Lets a socket be read in the ordinary way, after what is in its mailbox. The parser must have stepped aside,
     /// or the socket be [`Remainder::Unframed`].
     pub fn leave(&mut self, tenancy: &Tenancy, socket: BorrowedFd<'_>) {
-        await_run(socket);
-        // Stepping aside leaves an error.
-        let _ = sockopt::socket_error(socket);
-        // It fails only if the kernel has done so, when the connection was reset.
-        let _ = self.sockets.remove(&tenancy.cookie);
+        take_out(&mut self.sockets, tenancy.cookie, socket);
     }
 
     /// Frees a mailbox. A socket that has not [left](Self::leave) is of no further use.
@@ -156,6 +154,14 @@ impl Framer {
         self.mailboxes.get(number as usize)?.rung.store(0);
         Some(number)
     }
+}
+
+fn take_out(sockets: &mut SockHash<MapData, u64>, cookie: u64, socket: BorrowedFd<'_>) {
+    await_run(socket);
+    // Stepping aside leaves an error.
+    let _ = sockopt::socket_error(socket);
+    // It fails only if the kernel has done so, when the connection was reset.
+    let _ = sockets.remove(&cookie);
 }
 
 /// Waits for a run on this socket that is under way. Any change of a TCP option takes the socket's lock.

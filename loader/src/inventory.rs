@@ -102,6 +102,7 @@ impl Inventory {
 pub(crate) fn open(map: &Map) -> Option<(&'static str, &MapData)> {
     Some(match map {
         Map::Array(data) => ("array", data),
+        Map::ArrayOfMaps(data) => ("array_of_maps", data),
         Map::HashMap(data) => ("hash", data),
         Map::HashOfMaps(data) => ("hash_of_maps", data),
         Map::LpmTrie(data) => ("lpm_trie", data),

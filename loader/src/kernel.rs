@@ -5,7 +5,7 @@ mod inspect;
 use crate::sys::{Mapping, Plain};
 use crate::table::Table;
 use crate::{Handles, Inventory};
-use aya::maps::{Map, MapData, MapError, RingBuf, SkStorage, SockMap};
+use aya::maps::{HashOfMaps, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
 use busway_shared::lane::maps::{
     Atom, Control, Decision, Identity, MAX_RULES, Name, NewStorage, Order, Rule, RuleKey, answer,
 };
@@ -41,6 +41,7 @@ pub struct Kernel {
     atoms: Table<u64, Plain<Atom>>,
     decisions: Table<Plain<Decision>, u64>,
     doorbell: RingBuf<MapData>,
+    pub(crate) taps: HashOfMaps<MapData, u32, MapData>,
     inventory: Inventory,
     injector: OwnedFd,
     /// The sinks and the like, which need only stay open.
@@ -52,10 +53,11 @@ impl Kernel {
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(|| io::Error::other("too few descriptors for the maps"));
         Ok(Self {
+            sockets: typed(next()?)?,
+            inventory: Inventory::unpack(next()?)?,
             control: Mapping::new(next()?.as_fd())?,
             cells: Mapping::new(next()?.as_fd())?,
             hits: Mapping::new(next()?.as_fd())?,
-            sockets: typed(next()?)?,
             storage: typed(next()?)?,
             names: typed(next()?)?,
             pools: typed(next()?)?,
@@ -63,7 +65,7 @@ impl Kernel {
             atoms: typed(next()?)?,
             decisions: typed(next()?)?,
             doorbell: typed(next()?)?,
-            inventory: Inventory::unpack(next()?)?,
+            taps: typed(next()?)?,
             injector: next()?,
             _kept: handles.collect(),
         })
@@ -82,8 +84,13 @@ impl Kernel {
 
     /// Puts a socket on a lane, under the router.
     pub fn attach(&mut self, socket: BorrowedFd<'_>, identity: Identity) -> io::Result<()> {
-        self.storage.insert(&socket, Plain(NewStorage::new(identity)), 0).map_err(system_error)?;
+        self.identify(socket, identity)?;
         self.sockets.set(identity.lane.0, &socket, 0).map_err(system_error)
+    }
+
+    /// Tells this router who writes to a socket. That is all that one needs which an earlier daemon has attached.
+    pub fn identify(&mut self, socket: BorrowedFd<'_>, identity: Identity) -> io::Result<()> {
+        self.storage.insert(&socket, Plain(NewStorage::new(identity)), 0).map_err(system_error)
     }
 
     /// Takes a lane's socket out of the map, which destroys what it has not read.

@@ -3,6 +3,7 @@
 //! The privileged helper enters a [`Network`], loads the [`Programs`] and passes their [`Handles`] on. The daemon
 //! opens them as a [`Kernel`], which needs no capability and holds no program.
 
+mod anchor;
 mod cause;
 mod feed;
 mod framer;
@@ -17,9 +18,10 @@ mod table;
 mod tap;
 pub mod traffic;
 
+pub use anchor::Anchor;
 pub use cause::Cause;
 pub use feed::{Datagram, FeedFilter, Publisher, Receipt};
-pub use framer::{Framer, Remainder, Tenancy};
+pub use framer::{Framer, Remainder, Retired, Tenancy};
 pub use inventory::{Inventory, MapRow, ProgramRow};
 pub use kernel::{Kernel, Probed};
 pub use network::{Network, Pair, RESERVE};

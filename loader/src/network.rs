@@ -41,6 +41,11 @@ impl Network {
         enter().map(|()| Self(PhantomData)).map_err(Cause::Network)
     }
 
+    /// For a helper that the one before it has started in its own namespace.
+    pub fn inherit() -> Self {
+        Self(PhantomData)
+    }
+
     /// Makes a pair. It needs no capability.
     pub fn pair(&self) -> io::Result<Pair> {
         // A client can disconnect the socket that it was handed, and connect it anew in this namespace. So a

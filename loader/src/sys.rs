@@ -84,11 +84,14 @@ pub fn leave_network() -> io::Result<()> {
 /// Sets memory aside for a socket, which the kernel then does not reclaim.
 pub fn reserve_memory(socket: BorrowedFd<'_>, bytes: usize) -> io::Result<()> {
     const SO_RESERVE_MEM: libc::c_int = 73;
-    let bytes = libc::c_int::try_from(bytes).map_err(io::Error::other)?;
-    // SAFETY: this option reads one `int`, which has the 4 bytes given.
-    let result = unsafe {
-        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_RESERVE_MEM, (&raw const bytes).cast(), 4)
-    };
+    set_option(socket, SO_RESERVE_MEM, bytes.try_into().map_err(io::Error::other)?)
+}
+
+/// Sets an option of the socket layer that takes one `int`.
+pub fn set_option(socket: BorrowedFd<'_>, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    // SAFETY: the kernel reads no more than the 4 bytes given.
+    let result =
+        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, (&raw const value).cast(), 4) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 

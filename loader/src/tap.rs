@@ -1,8 +1,8 @@
 //! The taps' rings. The helper makes one when it is asked for, and whoever has its descriptor can map it.
 
-use crate::Programs;
 use crate::kernel::system_error;
 use crate::sys::Mapping;
+use crate::{Kernel, Programs};
 use aya::maps::{Array, HashOfMaps, IterableMap, MapData};
 use busway_shared::tap::Ring;
 use std::io;
@@ -28,6 +28,14 @@ impl Deref for MappedRing {
 
     fn deref(&self) -> &Ring {
         &self.0[0]
+    }
+}
+
+impl Kernel {
+    /// Gives this router a ring that an earlier one has filled. It waits as [`Programs::open_tap`] does.
+    pub fn adopt_tap(&mut self, slot: u32, ring: BorrowedFd<'_>) -> io::Result<()> {
+        let ring = MapData::from_fd(ring.try_clone_to_owned()?).map_err(system_error)?;
+        self.taps.insert(slot, &ring, 0).map_err(system_error)
     }
 }
 

@@ -7,12 +7,12 @@
 mod segment;
 
 use crate::maps::{self, MAPPED, words};
-use aya_ebpf::bindings::{BPF_F_RDONLY_PROG, sk_action};
+use aya_ebpf::bindings::sk_action;
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf, SockHash};
 use aya_ebpf::macros::btf_map;
 use busway_shared::frame::{field, kind};
 use busway_shared::lane::Atomic;
-use busway_shared::mailbox::{MAILBOXES as COUNT, Mailbox, Scratch};
+use busway_shared::mailbox::{MAILBOXES as COUNT, Mailbox, STOPPED, Scratch};
 use busway_shared::source::Words;
 use segment::Contents;
 pub use segment::Segment;
@@ -26,9 +26,9 @@ const STEP_ASIDE: u32 = (-4i32).cast_unsigned();
 #[btf_map]
 static FRAMED: SockHash<u64, { 2 * COUNT }> = SockHash::new();
 
-/// The number of each cookie's mailbox. This kind of program has no socket storage.
+/// The number of each cookie's mailbox, or [`STOPPED`]. This kind of program has no socket storage.
 #[btf_map]
-static MAILBOX_OF: HashMap<u64, u32, COUNT, { BPF_F_RDONLY_PROG as usize }> = HashMap::new();
+static MAILBOX_OF: HashMap<u64, u32, COUNT> = HashMap::new();
 
 #[btf_map]
 static MAILBOXES: Array<[u64; words::<Mailbox>()], COUNT, MAPPED> = Array::new();
@@ -59,7 +59,14 @@ pub fn parse(segment: Segment) -> u32 {
             segment.copy(offset, contents, to, count)
         })
     };
-    piece().map_or(STEP_ASIDE, |piece| piece as u32)
+    let Some(piece) = piece() else {
+        if let Some(number) = MAILBOX_OF.get_ptr_mut(segment.cookie()) {
+            // SAFETY: as for reading it.
+            unsafe { number.write_volatile(STOPPED) };
+        }
+        return STEP_ASIDE;
+    };
+    piece as u32
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Busway's kernel programs: the router, on every lane socket; the injector, on the daemon's; and the framer's parser
+//! Busway's kernel programs: the router, behind the gate on every lane socket; the injector, on the daemon's; and the framer's parser
 //! and verdict, on those of `tcp:` peers.
 
 #![no_std]
@@ -22,6 +22,14 @@ use aya_ebpf::macros::{sk_msg, stream_parser, stream_verdict};
 use aya_ebpf::programs::{SkBuffContext, SkMsgContext};
 use framer::Segment;
 use write::Write;
+
+/// A socket keeps its program for life. So it has this one, which never changes, and an upgrade replaces the router.
+#[sk_msg]
+fn busway_gate(context: SkMsgContext) -> u32 {
+    // SAFETY: nothing is left to drop or to finish.
+    unsafe { maps::ROUTER.tail_call(&context, 0) };
+    Write::new(&context).discard_in(&maps::SOCKETS)
+}
 
 #[sk_msg]
 fn busway_router(context: SkMsgContext) -> u32 {

@@ -3,7 +3,7 @@
 
 use crate::write::Write;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
-use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, RingBuf, SkStorage, SockMap};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, HashOfMaps, ProgramArray, RingBuf, SkStorage, SockMap};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
 use busway_shared::lane::maps::{self, Atom, Control, Decision, Name, Rule, RuleKey, Storage};
@@ -18,9 +18,19 @@ pub const fn words<T>() -> usize {
 pub const MAPPED: usize = BPF_F_MMAPABLE as usize;
 const TABLE: usize = (BPF_F_NO_PREALLOC | BPF_F_RDONLY_PROG) as usize;
 
-/// The lane sockets and the sinks. The router is attached to this.
+pub type Sockets = SockMap<{ maps::SOCKETS }>;
+
+/// The lane sockets and the sinks. The gate is attached to this, and both outlast upgrades.
 #[btf_map]
-pub static SOCKETS: SockMap<{ maps::SOCKETS }> = SockMap::new();
+pub static SOCKETS: Sockets = SockMap::new();
+
+/// Where the gate finds the router. It outlasts upgrades too.
+#[btf_map]
+pub static ROUTER: ProgramArray<1> = ProgramArray::new();
+
+/// Where all other programs find the sockets: after an upgrade, those are in an earlier object's map.
+#[btf_map]
+static SOCKETS_IN_USE: ArrayOfMaps<Sockets, 1> = ArrayOfMaps::new();
 
 /// The daemon's one socket. The injector is attached to this.
 #[btf_map]
@@ -64,6 +74,11 @@ static TAPS: HashOfMaps<u32, Array<[u64; words::<Ring>()], 1, MAPPED>, { tap::TA
 /// Wakes the daemon. It then looks at every peer that it waits for, so a full ring loses nothing.
 #[btf_map]
 static DOORBELL: RingBuf<u64, { 64 * 1024 }> = RingBuf::new();
+
+#[inline(always)]
+pub fn sockets() -> Option<&'static Sockets> {
+    SOCKETS_IN_USE.get(0)
+}
 
 #[inline(always)]
 pub fn control() -> Option<&'static Control> {

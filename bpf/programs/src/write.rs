@@ -5,7 +5,7 @@
 //! the program.
 
 use crate::kernel;
-use crate::maps::{self, SOCKETS};
+use crate::maps::{self, Sockets};
 use crate::repeat::repeat;
 use aya_ebpf::bindings::{BPF_F_INGRESS, bpf_sock, sk_action, sk_msg_md};
 use aya_ebpf::helpers::generated::{
@@ -111,7 +111,7 @@ impl Write {
     /// its client has turned it into a listener.
     #[inline(always)]
     pub fn aim(self, lane: LaneId) -> bool {
-        self.redirect(lane.0, BPF_F_INGRESS.into()) == sk_action::SK_PASS
+        maps::sockets().is_some_and(|sockets| self.redirect(sockets, lane.0, BPF_F_INGRESS.into()) == sk_action::SK_PASS)
     }
 
     /// Ends the run by delivering `count` bytes to the socket of [`Self::aim`]. The program runs again on the rest.
@@ -123,13 +123,18 @@ impl Write {
 
     /// Ends the run and the system call, which returns the count of what was delivered or popped, or else EPIPE.
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "small constants")]
     pub fn discard(self) -> u32 {
+        maps::sockets().map_or(sk_action::SK_DROP, |sockets| self.discard_in(sockets))
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "small constants")]
+    pub fn discard_in(self, sockets: &Sockets) -> u32 {
         self.apply(self.size());
         // SAFETY: the helper has no preconditions.
         let cpu = unsafe { bpf_get_smp_processor_id() };
         // The sinks are gone only once the daemon is, and a drop is then all that is left.
-        self.redirect(LANES as u32 + cpu % SINKS as u32, 0)
+        self.redirect(sockets, LANES as u32 + cpu % SINKS as u32, 0)
     }
 
     #[inline(always)]
@@ -138,8 +143,8 @@ impl Write {
         clippy::cast_sign_loss,
         reason = "the helper returns a verdict"
     )]
-    fn redirect(self, index: u32, flags: u64) -> u32 {
-        SOCKETS.redirect_msg(&SkMsgContext::new(self.0), index, flags) as u32
+    fn redirect(self, sockets: &Sockets, index: u32, flags: u64) -> u32 {
+        sockets.redirect_msg(&SkMsgContext::new(self.0), index, flags) as u32
     }
 
     #[inline(always)]

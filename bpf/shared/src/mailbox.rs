@@ -14,6 +14,9 @@ use crate::validate::Validator;
 
 pub const MAILBOXES: usize = 128;
 
+/// In place of a mailbox's number: the socket's parser has stepped aside. Later versions of the daemon read this too.
+pub const STOPPED: u32 = u32::MAX;
+
 /// The bytes that one holds, and so the longest message that is framed.
 pub const CAPACITY: usize = 128 * 1024;
 
@@ -177,6 +180,11 @@ impl Mailbox {
     /// ended. `None` if the kernel kept a piece from the verdict, as it does one with urgent data.
     pub fn everything<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         (self.piece.load() == 0).then(|| self.copy(self.passed.load() + self.have.load(), buffer))
+    }
+
+    /// Has the parser step aside at its next piece.
+    pub fn close(&self) {
+        self.aside.replace(0, Aside::NoRoom as u64);
     }
 
     /// Gives back the room of this many bytes, whose messages have had all their effects.

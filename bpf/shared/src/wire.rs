@@ -19,8 +19,20 @@ pub const SUFFIX: &str = ".inline";
 /// The version of this protocol.
 pub const VERSION: u8 = 1;
 
-/// Opens the hand-over, in both directions.
-pub const GREETING: [u8; 8] = [b'B', b'U', b'S', b'W', b'A', b'Y', 0, VERSION];
+/// The oldest version that the bus serves. A running program keeps its library through an upgrade of the bus.
+pub const OLDEST_VERSION: u8 = 1;
+
+/// Opens the hand-over, in both directions. The bus answers in the client's version.
+pub const GREETING: [u8; 8] = greeting(VERSION);
+
+pub const fn greeting(version: u8) -> [u8; 8] {
+    [b'B', b'U', b'S', b'W', b'A', b'Y', 0, version]
+}
+
+/// The version of a client's greeting, if the bus serves it.
+pub fn version_of(bytes: &[u8]) -> Option<u8> {
+    (OLDEST_VERSION..=VERSION).find(|&version| greeting(version) == bytes)
+}
 
 /// Tells the bus that the lane socket arrived: a security module may strip it on the way.
 pub const ACKNOWLEDGEMENT: u8 = b'!';

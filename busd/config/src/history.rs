@@ -8,11 +8,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::account::Kind;
 
 /// What a load could and could not read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// The included files and directories that took effect.
     pub(crate) used: BTreeSet<PathBuf>,

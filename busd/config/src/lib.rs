@@ -29,6 +29,7 @@ use std::path::{self, Path, PathBuf};
 
 use busway_core::Service;
 use busway_core::policy::Policy;
+use serde::{Deserialize, Serialize};
 
 pub use account::Account;
 pub use address::{Address, AddressError, Family, Listen, Tcp, escape};
@@ -51,7 +52,9 @@ const SYSTEM_FILE: &str = "/usr/share/dbus-1/system.conf";
 const SESSION_FILE: &str = "/usr/share/dbus-1/session.conf";
 
 /// A bus's configuration, with all that it includes.
-#[derive(Clone, Debug, Default)]
+///
+/// Its serial form has what a running bus uses, and is only for another process of the same program.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Config {
     /// `<type>`: usually `system` or `session`.
     pub bus_type: Option<String>,
@@ -78,7 +81,9 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// For the next reload.
     pub history: History,
+    #[serde(skip)]
     listen: Vec<(Place, String)>,
+    #[serde(skip)]
     mediation: Option<Mediation>,
     file: PathBuf,
 }

@@ -6,7 +6,7 @@ use crate::element::Element;
 macro_rules! limits {
     ($($variant:ident $name:literal,)*) => {
         /// The name of a `<limit>`. Sizes are in bytes and times in milliseconds.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub enum Limit {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
         }

@@ -1,10 +1,12 @@
 //! The `<auth>` element: the ways in which a client may prove who it is.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 use crate::element::Element;
 
 /// A mechanism of authentication.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mechanism {
     External,
     CookieSha1,

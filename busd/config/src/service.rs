@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use busway_core::Service;
 use busway_shared::validate::Syntax;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Place};
 use crate::files::{self, Source};
@@ -16,7 +17,7 @@ use crate::files::{self, Source};
 const GROUP: &str = "D-BUS Service";
 
 /// A directory of service files.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServiceDir {
     pub path: PathBuf,
     /// It is not watched, and a file in it counts only if it is called after its name.

@@ -4,6 +4,7 @@
 //! up. All that waited is then delivered or answered, in the order in which it came.
 
 mod inspect;
+mod saved;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,9 @@ use std::time::Duration;
 
 use busway_shared::validate::Summary;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
+pub(crate) use self::saved::SavedActivation;
 use crate::access::Target;
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
@@ -29,7 +32,7 @@ pub(crate) enum Started {
 }
 
 /// Who is expected to make a service appear.
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, Clone, Debug, Serialize, Deserialize)]
 enum Starter {
     Host,
     /// With the unit's name.

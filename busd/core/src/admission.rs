@@ -18,9 +18,9 @@ pub(crate) struct Admissions {
 }
 
 impl Admissions {
-    /// Counts a peer, if every limit has room for it.
-    pub fn admit(
-        &mut self,
+    /// Checks that every limit has room for a peer.
+    pub fn check(
+        &self,
         &Credentials { uid, pid, .. }: &Credentials,
         cgroup: Option<Arc<str>>,
         limits: &Limits,
@@ -42,14 +42,19 @@ impl Admissions {
         }
         if let Some(cgroup) = cgroup {
             quotas.room(uid, Resource::ConnectionsPerCgroup, self.by_cgroup.of(&cgroup) + 1)?;
-            self.by_cgroup.add(cgroup);
         }
-        if let Some(process) = process {
-            self.by_process.add(process);
-        }
-        self.by_user.add(uid);
-        self.total += 1;
         Ok(())
+    }
+
+    pub fn admit(&mut self, &Credentials { uid, pid, .. }: &Credentials, cgroup: Option<Arc<str>>) {
+        self.total += 1;
+        self.by_user.add(uid);
+        if let Some(pid) = pid {
+            self.by_process.add((uid, pid));
+        }
+        if let Some(cgroup) = cgroup {
+            self.by_cgroup.add((uid, cgroup));
+        }
     }
 
     pub fn dismiss(&mut self, &Credentials { uid, pid, .. }: &Credentials, cgroup: Option<Arc<str>>) {

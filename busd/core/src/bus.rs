@@ -21,6 +21,7 @@ use crate::name::Names;
 use crate::peer::{Peer, Peers};
 use crate::policy::judge::Judge;
 use crate::pool::Pools;
+use crate::reexec::Reexecution;
 use crate::reload::Reloads;
 use crate::reply::Replies;
 use crate::route::Letter;
@@ -51,6 +52,7 @@ pub struct Bus {
     pub(crate) taps: Taps,
     pub(crate) activation: Activation,
     pub(crate) reloads: Reloads,
+    pub(crate) reexecution: Reexecution,
     pub(crate) statistics: Statistics,
     pub(crate) tokens: Tokens,
     /// How many messages clients have sent toward other clients.
@@ -77,6 +79,7 @@ impl Bus {
             taps: Taps::default(),
             activation: Activation::default(),
             reloads: Reloads::default(),
+            reexecution: Reexecution::default(),
             statistics: Statistics::default(),
             tokens: Tokens::default(),
             relayed: 0,
@@ -216,6 +219,10 @@ impl Bus {
             }
             None => self.start_expired(token, host),
         }
+    }
+
+    pub fn is_monitor(&self, peer: PeerId) -> bool {
+        self.peers.get(peer).is_some_and(|peer| peer.monitors)
     }
 
     /// The name that Hello gave to a peer.

@@ -146,6 +146,8 @@ pub(crate) enum Error {
     WrongPath(&'static str),
     #[error("rejected attempt to call {method} by connection {caller} ({process}) with {user}")]
     Unprivileged { method: &'static str, caller: Quote, process: String, user: String },
+    #[error("The bus is being re-executed already; ask again when that has ended")]
+    Reexecuting,
     #[error("BecomeMonitor does not support any flags yet")]
     MonitorFlags,
     #[error("GetConnectionStats is not meaningful for the message bus \"org.freedesktop.DBus\" itself")]
@@ -226,6 +228,7 @@ impl Error {
             | Self::TooManyRules(..)
             | Self::TooManyFeeds(..)
             | Self::TooManyTaps(..)
+            | Self::Reexecuting
             | Self::FeedTooLarge(..)
             | Self::NoFeedSocket(_)
             | Self::TooManyCalls(_)

@@ -4,6 +4,7 @@
 //! exactly the signals that some feed wants, and equal rules of many feeds cost the daemon as much as one.
 
 mod publish;
+mod saved;
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU64;
@@ -15,6 +16,7 @@ use busway_shared::index::Bucket;
 use slab::Slab;
 
 pub use self::publish::Publication;
+pub(crate) use self::saved::SavedFeeds;
 use crate::error::Error;
 use crate::marshal::Writer;
 use crate::message::Asker;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use busway_shared::index::{Bucket, Shape};
 use busway_shared::lane::maps::Decision;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::policy::Origin;
@@ -38,7 +39,7 @@ impl Outgoing {
 }
 
 /// What has been sent to a peer and is still queued.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
     pub bytes: usize,
     pub descriptors: usize,
@@ -84,11 +85,11 @@ pub struct Status {
 }
 
 /// Names a timer or a service's start, when the host reports back. The bus never uses one again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Token(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Token(pub u64);
 
 /// The source of tokens.
-#[derive(Default)]
+#[derive(Default, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tokens(u64);
 
 impl Tokens {
@@ -260,6 +261,10 @@ pub trait Host: Inspect {
     /// Reads the configuration afresh, and answers with exactly one [`Bus::reload`](crate::Bus::reload) or
     /// [`Bus::reload_failed`](crate::Bus::reload_failed). The bus does not ask again before that.
     fn load_configuration(&mut self);
+
+    /// Has the installed program take this one's place, and calls [`Bus::reexecution_ended`](crate::Bus::reexecution_ended)
+    /// in the one that then serves.
+    fn reexecute(&mut self);
 
     /// Runs a service's program. If that fails, or the program ends other than with status 0, the host calls
     /// [`Bus::start_failed`](crate::Bus::start_failed), no matter how late.

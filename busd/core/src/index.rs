@@ -58,8 +58,8 @@ pub(crate) struct Index {
 
 impl Index {
     /// Stores a rule, in no bucket yet.
-    pub fn insert(&mut self, peer: PeerId, rule: Rule) -> RuleId {
-        self.subscriptions.insert(Subscription { peer, rule, count: 1, hits: 0, places: SmallVec::new() })
+    pub fn insert(&mut self, peer: PeerId, rule: Rule, (count, hits): (usize, u64)) -> RuleId {
+        self.subscriptions.insert(Subscription { peer, rule, count, hits, places: SmallVec::new() })
     }
 
     pub fn remove(&mut self, id: RuleId, host: &mut dyn Host) -> Option<Subscription> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use busway_shared::index::Bucket;
 use busway_shared::lane::MEMBER_LEN;
 use busway_shared::lane::maps::Decision;
+use serde::{Deserialize, Serialize};
 
 use crate::{Backlog, PeerId};
 
@@ -55,7 +56,7 @@ pub struct Filed<'a> {
 }
 
 /// When a call was made, and to which member. It has a fixed size, so that noting a call allocates nothing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallNote {
     pub since: Duration,
     /// The member's beginning, up to the first NUL.

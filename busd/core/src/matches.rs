@@ -92,16 +92,28 @@ impl Matches {
     }
 
     pub fn add(&mut self, peer: PeerId, rule: Rule, owners: &Names, host: &mut dyn Host) {
-        *self.counts.entry(peer).or_default() += 1;
-        self.total += 1;
+        self.insert(peer, rule, (1, 0), owners, host);
+    }
+
+    /// Adds a rule so many times, with so many hits.
+    pub fn insert(
+        &mut self,
+        peer: PeerId,
+        rule: Rule,
+        (count, hits): (usize, u64),
+        owners: &Names,
+        host: &mut dyn Host,
+    ) {
+        *self.counts.entry(peer).or_default() += count;
+        self.total += count;
         if let Some(equal) = self.find(peer, &rule).and_then(|id| self.index.get_mut(id)) {
-            equal.count += 1;
+            equal.count += count;
             return;
         }
         let senders = senders(&rule, owners);
         let (fingerprint, names): (_, Vec<_>) = (self.fingerprints.hash_one(&rule), names(&rule).collect());
         let eavesdrops = rule.eavesdrop;
-        let id = self.index.insert(peer, rule);
+        let id = self.index.insert(peer, rule, (count, hits));
         self.eavesdropping.extend(eavesdrops.then_some((peer, id)));
         self.by_peer.insert((peer, fingerprint, id));
         self.by_name.extend(names.into_iter().map(|name| (name, id)));

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use busway_shared::frame::{FIXED_LEN, MAX_ARRAY, MAX_MESSAGE, field, flag, kind};
 use busway_shared::validate::{Fault, Summary, Validator};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::marshal::{Reader, wire_len};
 use crate::{Descriptor, Outgoing, PeerId};
 
 /// Where an answer from the driver goes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Asker {
     pub peer: PeerId,
     /// The serial of the message that is answered.

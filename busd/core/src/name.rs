@@ -4,9 +4,12 @@
 //! stands in a queue at most once, and each place in a queue is listed under its peer as well. In a pool, the other
 //! members stand between the owner and those who wait.
 
+mod saved;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+pub(crate) use self::saved::SavedNames;
 use crate::PeerId;
 use crate::holdings::Holdings;
 

@@ -8,6 +8,8 @@ use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::admission::Admissions;
 use crate::driver::Peaks;
 use crate::error::Error;
@@ -15,7 +17,7 @@ use crate::policy::judge::Standing;
 use crate::{Limits, Quotas};
 
 /// Identifies a connection. The host chooses it, counting up from 1, and never uses one again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PeerId(pub NonZeroU64);
 
 impl PeerId {
@@ -24,7 +26,7 @@ impl PeerId {
 }
 
 /// Who is at the other end of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     /// An anonymous peer has none.
     pub uid: Option<u32>,
@@ -39,7 +41,7 @@ pub(crate) struct Peer {
     pub name: Option<Arc<str>>,
     pub credentials: Credentials,
     /// As of its Hello, if a quota then depended on it.
-    cgroup: Option<Arc<str>>,
+    pub cgroup: Option<Arc<str>>,
     pub accepts_descriptors: bool,
     /// The bytes of awaited answers that were added to the peer's queue since it became full.
     pub overdraft: usize,
@@ -64,7 +66,7 @@ pub(crate) struct Peers {
     /// Their ids, in order.
     ids: BTreeSet<PeerId>,
     pub admissions: Admissions,
-    names_given: u64,
+    pub names_given: u64,
 }
 
 impl Peers {
@@ -152,11 +154,19 @@ impl Peers {
         limits: &Limits,
         quotas: &Quotas,
     ) -> Result<Arc<str>, Error> {
-        let peer = self.peers.get_mut(&id).filter(|peer| peer.name.is_none()).ok_or(Error::SecondHello)?;
-        self.admissions.admit(&peer.credentials, cgroup.clone(), limits, quotas)?;
+        let peer = self.peers.get(&id).filter(|peer| peer.name.is_none()).ok_or(Error::SecondHello)?;
+        self.admissions.check(&peer.credentials, cgroup.clone(), limits, quotas)?;
         let name = Arc::<str>::from(format!(":1.{}", self.names_given));
         self.names_given += 1;
-        (peer.name, peer.cgroup) = (Some(name.clone()), cgroup);
+        self.set_name(id, name.clone(), cgroup);
         Ok(name)
+    }
+
+    /// Gives a peer that has none a unique name, whatever the limits say.
+    pub fn set_name(&mut self, id: PeerId, name: Arc<str>, cgroup: Option<Arc<str>>) {
+        if let Some(peer) = self.peers.get_mut(&id) {
+            self.admissions.admit(&peer.credentials, cgroup.clone());
+            (peer.name, peer.cgroup) = (Some(name), cgroup);
+        }
     }
 }

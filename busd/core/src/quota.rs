@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 use crate::PeerId;
 
 /// A queue this short costs nobody anything, as a socket's buffer does not. So the usual message meets no quota.
@@ -63,7 +65,7 @@ impl Resource {
 }
 
 /// One user's bounds, by [`Resource`]. `None` is no bound; for connections, that leaves `max_connections_per_user`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quota([Option<usize>; Resource::ALL.len()]);
 
 impl Index<Resource> for Quota {
@@ -91,7 +93,7 @@ impl Quota {
 }
 
 /// Every user's quota. The default bounds nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quotas {
     /// For each user that is not listed, and for all anonymous peers together.
     pub default: Quota,
@@ -188,7 +190,7 @@ impl From<Excess> for Shortage {
 }
 
 /// Why a message is in a queue, which decides whose quota it takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// This peer addressed it to the recipient unasked, and pays.
     Sent(PeerId),

@@ -45,6 +45,19 @@ impl Reloads {
         }
     }
 
+    /// Those who wait, if a load is wanted.
+    pub fn save(&self) -> Option<Vec<Asker>> {
+        let rounds = [self.current.as_ref()?].into_iter().chain(&self.next);
+        Some(rounds.flat_map(Round::values).flatten().copied().collect())
+    }
+
+    pub fn restore(&mut self, saved: Option<Vec<Asker>>, host: &mut dyn Host) {
+        let Some(askers) = saved else { return };
+        host.load_configuration();
+        let round = self.current.insert(Round::new());
+        askers.into_iter().for_each(|asker| round.entry(asker.peer).or_default().push(asker));
+    }
+
     /// Ends a load, begins the next if one is wanted, and gives those to answer.
     fn finish(&mut self, host: &mut dyn Host) -> impl Iterator<Item = Asker> + use<> {
         let finished = std::mem::replace(&mut self.current, self.next.take());

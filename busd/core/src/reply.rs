@@ -101,6 +101,14 @@ impl Replies {
         calls.map(|(&(_, callee, serial), &(note, _))| (callee, serial, note))
     }
 
+    /// Every call here, with its timer.
+    pub fn all(&self) -> impl Iterator<Item = (Pending, CallNote, Option<Token>)> {
+        let calls = self.by_caller.iter();
+        calls.map(|(&(caller, callee, serial), &(note, timer))| {
+            (Pending { caller, callee, serial }, note, timer)
+        })
+    }
+
     /// Records a call that passed [`check`](Self::check).
     pub fn insert(
         &mut self,

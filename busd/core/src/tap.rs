@@ -7,12 +7,14 @@
 use std::os::fd::OwnedFd;
 
 use busway_shared::tap::{MAX_RULES, TAPS, Wish};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
 use crate::message::Asker;
 use crate::route::Letter;
 use crate::rule::Rule;
+use crate::saved::Damaged;
 use crate::{Bus, Host, Outgoing, PeerId};
 
 /// Names a tap to the host. A slot is below [`TAPS`], and is used again.
@@ -56,10 +58,21 @@ pub enum TapOrder<'a> {
 struct Tap {
     peer: PeerId,
     rules: Vec<Rule>,
+    kept: usize,
     /// The call of Open, until the host has a ring.
     asker: Option<Asker>,
     /// The router cannot filter for it.
     is_watcher: bool,
+}
+
+/// A tap's part of a [`Saved`](crate::saved::Saved).
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedTap {
+    slot: usize,
+    peer: PeerId,
+    rules: Vec<String>,
+    kept: usize,
+    asker: Option<Asker>,
 }
 
 #[derive(Default)]
@@ -72,6 +85,14 @@ impl Taps {
 
     pub fn watchers(&self) -> usize {
         self.open().filter(|(_, tap)| tap.is_watcher).count()
+    }
+
+    pub fn save(&self) -> Vec<SavedTap> {
+        let save = |(slot, tap): (usize, &Option<Tap>)| {
+            let &Tap { peer, ref rules, kept, asker, .. } = tap.as_ref()?;
+            Some(SavedTap { slot, peer, rules: rules.iter().map(ToString::to_string).collect(), kept, asker })
+        };
+        self.0.iter().enumerate().filter_map(save).collect()
     }
 
     fn open(&self) -> impl Iterator<Item = (usize, &Tap)> {
@@ -125,8 +146,21 @@ impl Bus {
         }
         let free = self.taps.0.iter_mut().enumerate().find(|(_, place)| place.is_none());
         let (slot, place) = free.ok_or(Error::TooManyTaps("bus", TAPS))?;
-        *place = Some(Tap { peer, rules, asker: Some(asker), is_watcher: false });
+        *place = Some(Tap { peer, rules, kept, asker: Some(asker), is_watcher: false });
         host.tap(TapOrder::Open { id: TapId { peer, slot }, kept });
+        Ok(())
+    }
+
+    pub(crate) fn restore_taps(&mut self, saved: Vec<SavedTap>, host: &mut dyn Host) -> Result<(), Damaged> {
+        for SavedTap { slot, peer, rules, kept, asker } in saved {
+            let rules = rules.iter().map(|text| self.restore_rule(text)).collect::<Result<_, _>>()?;
+            *self.taps.0.get_mut(slot).ok_or(Damaged("a tap"))? =
+                Some(Tap { peer, rules, kept, asker, is_watcher: false });
+            match asker {
+                Some(_) => host.tap(TapOrder::Open { id: TapId { peer, slot }, kept }),
+                None => self.filter_tap(slot, host),
+            }
+        }
         Ok(())
     }
 

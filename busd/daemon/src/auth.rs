@@ -8,12 +8,13 @@ mod door;
 mod keyring;
 
 pub use cookie::Cookie;
-pub use door::Door;
+pub use door::{Door, SavedDoor};
 pub use keyring::fresh_key;
 
 use busway_config::Mechanism;
 use bytes::{Buf, BytesMut};
 use cookie::Challenge;
+use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
 /// The longest line, with its ending.
@@ -38,7 +39,7 @@ pub enum Progress {
 }
 
 /// What a client has proved about itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Identity {
     /// It is who its socket says.
     Socket,
@@ -65,7 +66,7 @@ pub enum AuthError {
 }
 
 /// What the server is waiting for.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum State {
     Nul,
     Auth,
@@ -100,7 +101,27 @@ pub struct Handshake {
     searched: usize,
 }
 
+/// Its part of the [state](crate::state).
+#[derive(Serialize, Deserialize)]
+pub struct SavedHandshake {
+    socket_uid: Option<u32>,
+    state: State,
+    accepts_descriptors: bool,
+    rejections: u8,
+    answered: usize,
+}
+
 impl Handshake {
+    pub fn save(&self) -> SavedHandshake {
+        let Self { socket_uid, accepts_descriptors, rejections, answered, .. } = *self;
+        SavedHandshake { socket_uid, state: self.state.clone(), accepts_descriptors, rejections, answered }
+    }
+
+    pub fn restore(saved: SavedHandshake, door: Rc<Door>) -> Self {
+        let SavedHandshake { socket_uid, state, accepts_descriptors, rejections, answered } = saved;
+        Self { door, socket_uid, state, accepts_descriptors, rejections, answered, searched: 0 }
+    }
+
     pub fn new(door: Rc<Door>, socket_uid: Option<u32>) -> Self {
         Self {
             door,
@@ -115,6 +136,10 @@ impl Handshake {
 
     pub fn door(&self) -> &Door {
         &self.door
+    }
+
+    pub fn needs_cookie(&self) -> bool {
+        matches!(self.state, State::Keyring)
     }
 
     /// Answers [`Progress::NeedCookie`]. Without a cookie, the client is rejected.

@@ -59,6 +59,16 @@ pub fn connected(socket: OwnedFd) -> Descriptor {
     })
 }
 
+/// Waits a moment for the closes that are under way, and returns whether none is left. Executing a program would wait
+/// for them all.
+pub fn finish() -> bool {
+    (0..20).any(|attempt| {
+        std::thread::sleep(if attempt == 0 { Duration::ZERO } else { MOMENT });
+        let pool = lock();
+        pool.waiting.is_empty() && pool.free == pool.threads
+    })
+}
+
 fn lock() -> MutexGuard<'static, Pool> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }

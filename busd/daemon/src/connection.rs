@@ -1,5 +1,9 @@
 //! One client's socket and its two queues.
 
+mod saved;
+
+pub use saved::SavedConnection;
+
 use crate::account::Account;
 use crate::auth::{Cookie, Door, Handshake, Identity};
 use crate::debt::{Charges, Debt};
@@ -9,18 +13,37 @@ use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::sys;
 use busway_core::{Credentials, Descriptor};
+use busway_loader::Retired;
 use busway_shared::lane::LaneId;
 use bytes::Bytes;
 use rustix::io::Errno;
 use rustix::net::Shutdown;
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::{fmt, io};
+use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::Instant;
 
 /// A peer of whom nothing is known.
 const STRANGER: Credentials = Credentials { uid: None, pid: None, groups: None, security_label: None };
+
+/// What a peer's socket is watched for. The error of a parser that steps aside may be all that tells of its bytes:
+/// until that run ends the kernel overcounts what has been read, so the socket looks empty, and no later wake-up comes.
+pub const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY).add(Interest::ERROR);
+
+/// How far the hand-over of a lane has come. Part of the saved state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Arrival {
+    /// This much of the client's greeting has been read.
+    Greeting(Vec<u8>),
+    /// It has been sent its lane socket.
+    Acknowledgement,
+    /// It is over, or the client has come to an ordinary socket.
+    Done,
+}
 
 pub enum Phase {
     Handshake(Handshake),
@@ -45,9 +68,16 @@ pub enum Stall {
 pub struct Connection {
     pub socket: Rc<AsyncFd<Descriptor>>,
     pub credentials: Credentials,
+    pub arrival: Arrival,
     pub phase: Phase,
     pub lane: Option<LaneId>,
+    /// The other end of its lane socket. Closing it gives the client EOF.
+    pub far_end: Option<Rc<AsyncFd<OwnedFd>>>,
     pub framed: Option<Framed>,
+    /// It is still under the framer of an earlier program.
+    pub retired_framer: Option<Rc<RefCell<Retired>>>,
+    /// Nothing more is read from it.
+    pub has_ended: bool,
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub unread: Unread,
@@ -73,12 +103,20 @@ impl Connection {
             sys::is_unix(socket.get_ref())?.then(|| sys::credentials(socket.get_ref())).transpose()?;
         let handshake =
             Handshake::new(door.clone(), vouched.as_ref().and_then(|credentials| credentials.uid));
-        Ok(Self {
+        Ok(Self::with(socket, vouched.unwrap_or(STRANGER), Phase::Handshake(handshake), budget))
+    }
+
+    fn with(socket: Rc<AsyncFd<Descriptor>>, credentials: Credentials, phase: Phase, budget: Budget) -> Self {
+        Self {
             socket,
-            phase: Phase::Handshake(handshake),
-            credentials: vouched.unwrap_or(STRANGER),
+            credentials,
+            arrival: Arrival::Done,
+            phase,
             lane: None,
+            far_end: None,
             framed: None,
+            retired_framer: None,
+            has_ended: false,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             unread: Unread::new(budget),
@@ -90,7 +128,15 @@ impl Connection {
             named: false,
             touched: false,
             stall: None,
-        })
+        }
+    }
+
+    /// Whether there may be something to do without any further input.
+    pub fn has_leftovers(&self) -> bool {
+        match &self.phase {
+            Phase::Handshake(handshake) => handshake.needs_cookie() || !self.inbox.bytes.is_empty(),
+            Phase::Open { .. } => self.inbox.has_message(),
+        }
     }
 
     /// Answers [`crate::auth::Progress::NeedCookie`].

@@ -103,6 +103,10 @@ impl Unread {
         Ok(())
     }
 
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     pub fn add(&mut self, written: usize) {
         self.count += written;
         self.refused_since.take_if(|_| written > 0);

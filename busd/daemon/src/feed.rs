@@ -4,6 +4,10 @@
 //! socket, for which the daemon runs the same matcher and sends. Nothing is ever queued here: a feed that has no
 //! room falls behind, takes no more signals, and gets their count in their place once it has been read.
 
+mod saved;
+
+pub use saved::SavedFeeds;
+
 use busway_core::Publication;
 use busway_loader::{Datagram, Inventory, Publisher, Receipt};
 use busway_shared::feed::{Header, Members, Scan, Topics, WINDOW};

@@ -3,6 +3,10 @@
 //! A peer's bytes are in one order: its inbox, its mailbox, its socket. It goes under the framer whenever the first
 //! is empty and the last has been drained, and comes out when the parser has stepped aside.
 
+mod retired;
+
+pub use retired::SavedFramers;
+
 use crate::connection::{Connection, Phase};
 use crate::inbox::{InputError, Rest};
 use crate::sys;
@@ -93,8 +97,15 @@ impl Framing {
 
     /// Lets the framer go on behind the input that has just been dealt with, before any answer to it is written.
     pub fn catch_up(&mut self, peer: PeerId, connection: &mut Connection, is_drained: bool) {
-        let Connection { framed: Some(framed), phase: Phase::Open { .. }, socket, inbox, named, .. } =
-            connection
+        let Connection {
+            framed: Some(framed),
+            phase: Phase::Open { .. },
+            socket,
+            inbox,
+            named,
+            retired_framer: None,
+            ..
+        } = connection
         else {
             return;
         };

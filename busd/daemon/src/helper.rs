@@ -1,25 +1,33 @@
 //! The helper: the process that loads the programs and lives in the private network namespace.
 //!
 //! It is `busd --helper`, with a sequenced-packet socket as its standard input. It first sends the router's maps
-//! and then the feeds', each or the cause of its failure. It has given up all privileges but CAP_BPF by then,
-//! and answers [`Request`]s until the daemon leaves. It never sees a client's bytes.
+//! and then the feeds', each or the cause of its failure. By then it has kept only what loading takes, and it answers
+//! [`Request`]s until the daemon leaves. It never sees a client's bytes, and no request names a file.
+//!
+//! In a re-execution, an older daemon starts a newer helper's work. So those two answers, [`Request::Activate`] and
+//! the helper's flags never change.
 
 mod process;
+mod successor;
 
 pub use process::serve;
+pub use successor::{SavedHelper, Successor};
 
 use crate::privileges::Ids;
-use crate::sys;
+use crate::{installed, sys};
 use anyhow::{Context, Result, anyhow, bail};
-use busway_loader::{Cause, Framer, Handles, Pair, Publisher};
+use busway_loader::{Cause, Framer, Handles, Kernel, Publisher};
 use busway_shared::tap::TAPS;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -32,8 +40,11 @@ pub enum Request {
     Feed,
     /// A new ring in a tap's slot.
     OpenTap(usize),
-    /// The answer has no descriptor.
     CloseTap(usize),
+    /// The installed program as a helper: its channel, its process and its file.
+    Successor,
+    /// That sockets run this helper's programs from now on.
+    Activate,
 }
 
 impl Request {
@@ -44,61 +55,100 @@ impl Request {
             Self::Feed => *b"F\0",
             Self::OpenTap(slot) => with_slot(b'T', slot),
             Self::CloseTap(slot) => with_slot(b't', slot),
+            Self::Successor => *b"S\0",
+            Self::Activate => *b"A\0",
         }
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let of_taps = (0..TAPS).flat_map(|slot| [Self::OpenTap(slot), Self::CloseTap(slot)]);
-        [Self::Pair, Self::Feed].into_iter().chain(of_taps).find(|request| request.encode() == bytes)
+        let others = [Self::Pair, Self::Feed, Self::Successor, Self::Activate];
+        others.into_iter().chain(of_taps).find(|request| request.encode() == bytes)
     }
 }
 
-/// The whole text of an answer that has descriptors. An answer without any is the text of an error.
+/// The descriptors that were asked for, or the text of an error.
+pub type Answer = Result<Vec<OwnedFd>, String>;
+
+/// The whole text of an answer that is no error.
 const DONE: &[u8] = b".";
 
 /// How long a killed helper is waited for. One that is stuck in the kernel must not keep the bus.
-const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+const EXIT_PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// The daemon's end. Dropping it ends the helper.
 pub struct Helper {
     channel: OwnedFd,
-    child: Child,
-    /// The daemon's side of the feeds' filter, for it to take.
+    process: Process,
+    has_framer: bool,
+}
+
+/// A child of the daemon, by its pidfd. Dropping it ends it.
+struct Process(OwnedFd);
+
+/// A helper's first two answers.
+struct Loaded {
+    router: Vec<OwnedFd>,
+    feeds: Answer,
+}
+
+/// The daemon's side of a helper's programs.
+pub struct Views {
+    pub kernel: Kernel,
     pub publisher: Option<Publisher>,
-    /// The same of the framer.
     pub framer: Option<Framer>,
 }
 
 impl Helper {
     /// Waits until the programs are loaded and tested. An error is the cause of their absence.
-    pub fn start(user: Option<&Ids>, wants_framer: bool, patience: Duration) -> Result<(Self, Handles)> {
+    pub fn start(
+        user: Option<&Ids>,
+        has_framer: bool,
+        installed: &Path,
+        patience: Duration,
+    ) -> Result<(Self, Views)> {
         Cause::rule_out()?;
-        let (channel, theirs) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        set_socket_timeout(&channel, Timeout::Recv, Some(patience))?;
+        let (channel, theirs) = channel()?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("busd").arg("--helper").stdin(theirs).stdout(Stdio::null());
+        command
+            .arg0("busd")
+            .arg("--helper")
+            .arg(installed::argument(installed))
+            .stdin(theirs)
+            .stdout(Stdio::null());
         command.args(user.map(|user| format!("--helper-user={user}")));
-        command.args(wants_framer.then_some("--helper-framer"));
+        command.args(has_framer.then_some("--helper-framer"));
         let child = { command }.spawn().context("cannot start the helper")?;
-        let mut helper = Self { channel, child, publisher: None, framer: None };
-        let handles = match helper.answer() {
+        let process = Process(rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?);
+        let helper = Self { channel, process, has_framer };
+        let views = helper.open(helper.await_programs(patience)?)?;
+        Ok((helper, views))
+    }
+
+    fn await_programs(&self, patience: Duration) -> Result<Loaded> {
+        set_socket_timeout(&self.channel, Timeout::Recv, Some(patience))?;
+        let router = match answer(&self.channel) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 bail!("the programs did not load within {} seconds", patience.as_secs())
             }
             answer => answer.context("the helper did not answer")?.map_err(|cause| anyhow!(cause))?,
         };
-        let feeds = helper.answer().context("the helper did not answer")?.map_err(io::Error::other);
-        helper.publisher = (feeds.and_then(|handles| Publisher::open(Handles(handles))))
-            .inspect_err(|cause| tracing::warn!("the daemon filters all feeds itself: {cause}"))
-            .ok();
-        let mut handles = Handles(handles);
-        if wants_framer {
-            helper.framer = Framer::open(&mut handles)
-                .inspect_err(|cause| tracing::warn!("the daemon frames tcp: peers' messages itself: {cause}"))
+        Ok(Loaded { router, feeds: answer(&self.channel).context("the helper did not answer")? })
+    }
+
+    fn open(&self, Loaded { router, feeds }: Loaded) -> Result<Views> {
+        let publisher =
+            (feeds.map_err(io::Error::other).and_then(|handles| Publisher::open(Handles(handles))))
+                .inspect_err(|cause| tracing::warn!("the daemon filters all feeds itself: {cause}"))
                 .ok();
-        }
-        Ok((helper, handles))
+        let mut handles = Handles(router);
+        let framer = self.has_framer.then(|| Framer::open(&mut handles)).and_then(|framer| {
+            framer
+                .inspect_err(|cause| tracing::warn!("the daemon frames tcp: peers' messages itself: {cause}"))
+                .ok()
+        });
+        let kernel = Kernel::open(handles).context("cannot open the maps that the helper made")?;
+        Ok(Views { kernel, publisher, framer })
     }
 
     /// Lets the event loop wait for answers.
@@ -107,54 +157,47 @@ impl Helper {
         Ok(sys::watch(self.channel.try_clone()?, Interest::READABLE)?)
     }
 
-    /// Asks for a pair. An outer error means that the helper is gone; after an inner one, ask again later.
-    pub async fn pair(&self, watched: &AsyncFd<OwnedFd>) -> Result<Result<Pair, String>> {
-        Ok(self.ask(Request::Pair, watched).await?.map(|[near, far]| Pair { near, far }))
-    }
-
-    /// Asks for one descriptor, with errors as for a pair.
-    pub async fn one(&self, request: Request, watched: &AsyncFd<OwnedFd>) -> Result<Result<OwnedFd, String>> {
-        Ok(self.ask(request, watched).await?.map(|[descriptor]| descriptor))
+    /// An outer error means that the helper is gone; after an inner one, ask again later.
+    pub async fn ask(&self, request: Request, watched: &AsyncFd<OwnedFd>) -> Result<Answer> {
+        rustix::net::send(&self.channel, &request.encode(), SendFlags::NOSIGNAL)?;
+        Ok(watched.async_io(Interest::READABLE, answer).await?)
     }
 
     /// Waits for the helper's end, while no answer is due.
     pub async fn end(&self, watched: &AsyncFd<OwnedFd>) -> anyhow::Error {
-        let unasked = watched.async_io(Interest::READABLE, |_| self.answer()).await;
+        let unasked = watched.async_io(Interest::READABLE, answer).await;
         unasked.map_or_else(Into::into, |_| anyhow!("it answered without being asked"))
-    }
-
-    async fn ask<const N: usize>(
-        &self,
-        request: Request,
-        watched: &AsyncFd<OwnedFd>,
-    ) -> Result<Result<[OwnedFd; N], String>> {
-        rustix::net::send(&self.channel, &request.encode(), rustix::net::SendFlags::NOSIGNAL)?;
-        match watched.async_io(Interest::READABLE, |_| self.answer()).await?.map(<[OwnedFd; N]>::try_from) {
-            Ok(Ok(sockets)) => Ok(Ok(sockets)),
-            Ok(Err(_)) => bail!("it answered with something else than it was asked for"),
-            Err(why) => Ok(Err(why)),
-        }
-    }
-
-    fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, String>> {
-        let (mut text, mut descriptors) = ([0; 4096], Vec::new());
-        match sys::receive(&self.channel, &mut text, &mut descriptors) {
-            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(len) if descriptors.is_empty() => Ok(Err(String::from_utf8_lossy(&text[..len]).into_owned())),
-            Ok(_) => Ok(Ok(descriptors)),
-            Err(rustix::io::Errno::MFILE) => Ok(Err("busd is out of descriptors".into())),
-            Err(error) => Err(error.into()),
-        }
     }
 }
 
-impl Drop for Helper {
+/// An answer that must have so many descriptors.
+pub fn exactly<const N: usize>(answer: Answer) -> Result<[OwnedFd; N], String> {
+    answer?.try_into().map_err(|_| "the helper answered with something else than it was asked for".into())
+}
+
+fn channel() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
+fn answer(channel: &OwnedFd) -> io::Result<Answer> {
+    let (mut text, mut descriptors) = ([0; 4096], Vec::new());
+    match sys::receive(channel, &mut text, &mut descriptors) {
+        Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok(len) if text[..len] == *DONE => Ok(Ok(descriptors)),
+        Ok(len) => Ok(Err(String::from_utf8_lossy(&text[..len]).into_owned())),
+        Err(rustix::io::Errno::MFILE) => Ok(Err("busd is out of descriptors".into())),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Drop for Process {
     fn drop(&mut self) {
-        // Killed rather than asked: it then detaches nothing, and a stopped one cannot delay the bus.
-        let _ = self.child.kill();
-        let killed = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < EXIT_PATIENCE {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        // Killed rather than asked: a stopped one cannot delay the bus.
+        let _ = rustix::process::pidfd_send_signal(&self.0, Signal::KILL);
+        let _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&EXIT_PATIENCE));
+        let _ = rustix::process::waitid(
+            WaitId::PidFd(self.0.as_fd()),
+            WaitIdOptions::EXITED | WaitIdOptions::NOHANG,
+        );
     }
 }

@@ -4,11 +4,13 @@
 
 use crate::sys;
 use busway_core::Descriptor;
+use busway_core::saved::{Damaged, Fd, Keep, Kept};
 use busway_shared::frame::Frame;
 use busway_shared::mailbox::Mailbox;
 use busway_shared::validate::Fault;
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
@@ -49,7 +51,31 @@ pub struct Inbox {
     stripped: u64,
 }
 
+/// Its part of the [state](crate::state).
+#[derive(Serialize, Deserialize)]
+pub struct SavedInbox {
+    bytes: BytesMut,
+    descriptors: Vec<Fd>,
+    received: u64,
+    stripped: u64,
+}
+
 impl Inbox {
+    pub fn save(&self, keep: &mut Keep) -> SavedInbox {
+        let descriptors = self.descriptors.iter().map(|descriptor| keep.fd(descriptor)).collect();
+        SavedInbox {
+            bytes: self.bytes.clone(),
+            descriptors,
+            received: self.received,
+            stripped: self.stripped,
+        }
+    }
+
+    pub fn restore(saved: SavedInbox, kept: &mut Kept) -> Result<Self, Damaged> {
+        let descriptors = kept.fds(&saved.descriptors)?.into_iter().map(crate::closing::received).collect();
+        Ok(Self { bytes: saved.bytes, descriptors, received: saved.received, stripped: saved.stripped })
+    }
+
     /// Reads once, through a buffer that all peers share.
     pub fn fill(
         &mut self,

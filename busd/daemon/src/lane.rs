@@ -9,6 +9,7 @@ mod multicast;
 mod permits;
 mod quota;
 mod refusal;
+mod saved;
 mod settle;
 mod tables;
 mod taps;
@@ -16,6 +17,7 @@ mod watchers;
 
 pub use quota::{FIRST_REGULAR_UID, Quota};
 pub use refusal::{Refusal, Refusals};
+pub use saved::SavedLanes;
 pub use settle::Settled;
 
 use crate::sys;
@@ -68,6 +70,8 @@ pub struct Lanes {
     tenants: Vec<Option<Tenant>>,
     vacant: Vec<LaneId>,
     max_replies: usize,
+    /// The tables stay in change, so that the router declines everything.
+    is_grounded: bool,
 }
 
 impl Lanes {
@@ -85,6 +89,7 @@ impl Lanes {
             tenants: Vec::new(),
             vacant: Vec::new(),
             max_replies: 0,
+            is_grounded: false,
         }
     }
 
@@ -124,12 +129,8 @@ impl Lanes {
             self.tenants.push(None);
         }
         let Some(&lane) = self.vacant.last() else { return Ok(None) };
-        let epoch = self.cell(lane).admit(window);
-        self.set_pending(lane, 0, 0);
-        // Never 0, which is what an honest client's trailer holds.
-        let nonce = u64::from_ne_bytes(sys::random()?).max(1);
-        self.kernel
-            .attach(socket.as_fd(), Identity { peer: peer.0.get(), epoch, nonce, lane, reserved: 0 })?;
+        let identity = self.admit(lane, peer, window)?;
+        self.kernel.attach(socket.as_fd(), identity)?;
 
         self.vacant.pop();
         self.quota.charge(uid, lane, window);
@@ -146,6 +147,15 @@ impl Lanes {
         };
         self.tenants[lane.0 as usize] = Some(tenant);
         Ok(Some(lane))
+    }
+
+    /// Prepares a lane's cell for a peer, and returns what its socket's storage must hold.
+    fn admit(&mut self, lane: LaneId, peer: PeerId, window: u16) -> io::Result<Identity> {
+        let epoch = self.cell(lane).admit(window);
+        self.set_pending(lane, 0, 0);
+        // Never 0, which is what an honest client's trailer holds.
+        let nonce = u64::from_ne_bytes(sys::random()?).max(1);
+        Ok(Identity { peer: peer.0.get(), epoch, nonce, lane, reserved: 0 })
     }
 
     /// The socket to hand to the client.

@@ -11,6 +11,7 @@ use crate::lane::FIRST_REGULAR_UID;
 use crate::outbox::Outbox;
 use busway_core::{Backlog, Cause, Excess, FREE_QUEUE, PeerId, Quotas, Resource, Shortage};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -33,7 +34,7 @@ fn cost(size: Backlog) -> Backlog {
 type Uid = Option<u32>;
 
 /// The two ends of a message, with their users. The driver counts as the recipient's user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub cause: Cause,
     pub sender: Uid,
@@ -87,6 +88,7 @@ impl Route {
     }
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Charge {
     /// It ends when so many bytes have ever left the queue.
     end: u64,
@@ -133,7 +135,25 @@ pub struct Ledger {
     queues: FxHashMap<PeerId, Queue>,
 }
 
+/// Its part of the [state](crate::state): all charges, each queue's in their order.
+#[derive(Serialize, Deserialize)]
+pub struct SavedLedger(Vec<Charge>);
+
 impl Ledger {
+    pub fn save(&self) -> SavedLedger {
+        SavedLedger(self.queues.values().flat_map(|queue| &queue.charges).copied().collect())
+    }
+
+    pub fn restore(&mut self, SavedLedger(charges): SavedLedger) {
+        for charge in charges {
+            charge
+                .route
+                .holders()
+                .for_each(|holder| self.held.change(holder, charge.amount, usize::saturating_add));
+            self.queues.entry(charge.route.to).or_default().charges.push_back(charge);
+        }
+    }
+
     pub fn held(&self, holder: Holder) -> Backlog {
         self.held.by(holder)
     }

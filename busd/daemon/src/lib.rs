@@ -13,6 +13,7 @@ mod feed;
 mod framing;
 mod helper;
 mod inbox;
+mod installed;
 mod lane;
 mod ledger;
 mod listen;
@@ -28,6 +29,7 @@ mod quotas;
 mod server;
 mod settings;
 mod startup;
+mod state;
 mod sys;
 mod tasks;
 mod unclaimed;
@@ -72,13 +74,17 @@ fn run(options: &Options) -> Result<ExitCode> {
     } else if options.check_config {
         return startup::check(options);
     } else if options.helper {
-        helper::serve(options.helper_user.as_ref(), options.helper_framer)?;
+        helper::serve(options)?;
     } else if options.network_helper {
         log::start(options.sinks(false));
         network::serve(options.helper_user.as_ref())?;
     } else if options.launcher {
         log::start(Sinks::Stderr);
-        activation::launcher::serve(options.source())?;
+        activation::launcher::serve(options)?;
+    } else if options.probe {
+        startup::probe()?;
+    } else if let Some(state) = options.resume {
+        startup::resume(state)?;
     } else {
         startup::run(options)?;
     }

@@ -15,10 +15,12 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use busway_config::{Address, Listen, escape};
+use busway_core::saved::{Fd, Keep, Kept};
 use busway_shared::wire;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
 
 /// The longest name that libdbus connects to. The kernel's bound, 107, leaves room for [`wire::SUFFIX`].
 const MAX_NAME: usize = 99;
@@ -35,7 +37,7 @@ pub struct Listener {
     name: Name,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum Name {
     /// `made` identifies the file, unless it is the service manager's.
     File {
@@ -47,7 +49,19 @@ enum Name {
     Tcp(String),
 }
 
+/// Its part of the [state](crate::state).
+#[derive(Serialize, Deserialize)]
+pub struct SavedListener(Fd, Name);
+
 impl Listener {
+    pub fn save(&self, keep: &mut Keep) -> SavedListener {
+        SavedListener(keep.fd(&self.socket), self.name.clone())
+    }
+
+    pub fn restore(SavedListener(socket, name): SavedListener, kept: &mut Kept) -> Result<Self> {
+        Ok(Self { socket: kept.fd(socket)?, name })
+    }
+
     /// Listens on the first alternative that works. `inherited` are the service manager's sockets.
     pub fn open(listen: &Listen, inherited: &mut Vec<OwnedFd>) -> Result<Vec<Self>> {
         let mut failures = Vec::new();

@@ -6,6 +6,7 @@
 mod spool;
 
 use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 use spool::Spool;
 use std::fmt::{self, Debug, Write};
 use std::sync::OnceLock;
@@ -19,7 +20,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, registry};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sinks {
     Stderr,
     /// The journal, or syslog on a machine that has none.
@@ -75,12 +76,21 @@ pub fn detach() -> Detached {
 
 impl Drop for Detached {
     fn drop(&mut self) {
-        let start = Instant::now();
-        while !SPOOLS.get().into_iter().flatten().all(Spool::is_idle) && start.elapsed() < EXIT_PATIENCE {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        wait(EXIT_PATIENCE);
         // The error that ends the bus is still to come.
         SPOOLS.get().into_iter().flatten().filter(|spool| spool.is_idle()).for_each(Spool::attach);
+    }
+}
+
+/// Gives the log a moment, before its threads end in a re-execution. Clients wait meanwhile.
+pub fn catch_up() {
+    wait(Duration::from_millis(10));
+}
+
+fn wait(patience: Duration) {
+    let start = Instant::now();
+    while !SPOOLS.get().into_iter().flatten().all(Spool::is_idle) && start.elapsed() < patience {
+        std::thread::sleep(Duration::from_micros(200));
     }
 }
 

@@ -6,8 +6,11 @@
 use crate::listen::Listener;
 use crate::log::Sinks;
 use crate::privileges::{self, Ids};
+use crate::state::Origin;
+use crate::tasks::Daemon;
 use anyhow::{Result, anyhow};
 use busway_config::Own;
+use busway_core::saved::{Keep, Kept};
 use busway_shaper::{ConnectionRate, Guard, Helper, Plan};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,6 +18,7 @@ use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
 const SECONDS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
@@ -22,6 +26,41 @@ const IPV6_PREFIX: u8 = 64;
 
 /// How long the helper may take over an answer. The first one holds up the bus's start.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The network helper, and the shaper's service once it has begun.
+pub struct Network {
+    helper: Helper,
+}
+
+/// Their part of the [state](crate::state).
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Saved;
+
+impl Network {
+    /// Starts the service, or lets a restored one go on. The daemon has dropped its privileges by now.
+    pub async fn begin(&self, daemon: &Rc<Daemon>) -> Result<()> {
+        self.helper.watch()?;
+        crate::tasks::shaper::start(daemon, self.helper.handle()).await;
+        Ok(())
+    }
+
+    /// Brings the service to a halt at which it can be saved. The bus serves meanwhile.
+    pub async fn suspend(&self, _: &Rc<Daemon>) -> Result<()> {
+        anyhow::bail!("the shaper cannot be handed over")
+    }
+
+    /// Undoes as much of [`Self::suspend`] as has happened.
+    pub fn resume(&self, _: &Rc<Daemon>) {}
+
+    /// Unless the service is suspended, this is only a draft for the successor to look at.
+    pub fn save(&self, _: &mut Keep) -> Saved {
+        Saved
+    }
+
+    pub fn restore(_: Saved, _: &mut Kept) -> Result<Self> {
+        anyhow::bail!("the shaper cannot be handed over")
+    }
+}
 
 /// Refuses what the helper would, so that a bus does not start unguarded for a fault in its configuration.
 pub fn check(own: &Own) -> Result<()> {
@@ -35,8 +74,8 @@ pub fn start(
     listeners: &[Listener],
     passed: &[RawFd],
     user: Option<&Ids>,
-    sinks: Sinks,
-) -> Option<Helper> {
+    origin: &Origin,
+) -> Option<Network> {
     let mut plan = plan(own, listeners);
     if plan.guard.take_if(|guard| guard.listeners.is_empty()).is_some() {
         tracing::warn!("[guard] has nothing to guard: the bus has no tcp: listener");
@@ -46,7 +85,7 @@ pub fn start(
     }
     let mut command = Command::new("/proc/self/exe");
     command.arg0("busd").arg("--network-helper").args(user.map(|user| format!("--helper-user={user}")));
-    command.arg(match sinks {
+    command.arg(match origin.sinks {
         Sinks::Stderr => "--nosyslog",
         Sinks::System => "--syslog-only",
         Sinks::Both => "--syslog",
@@ -58,7 +97,7 @@ pub fn start(
         let is_our_tcp = |one: &&Listener| !places(one).is_empty() && !passed.contains(&one.as_raw_fd());
         listeners.iter().filter(is_our_tcp).for_each(close_unjudged);
     }
-    Some(helper)
+    Some(Network { helper })
 }
 
 /// Closes the connections that came before the guard, with whatever they have sent. The bus has told nobody yet that

@@ -4,6 +4,7 @@
 
 use crate::sys;
 use sd_notify::NotifyState;
+use std::ffi::OsString;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -15,10 +16,16 @@ const VARIABLE: &str = "NOTIFY_SOCKET";
 /// The socket is made ahead, for a bus that has run out of descriptors.
 static MANAGER: OnceLock<(UnixDatagram, SocketAddr)> = OnceLock::new();
 
-/// Takes the manager's address out of the environment. Only the start-up may call this.
-pub fn claim() -> io::Result<()> {
-    let Some(name) = env::var_os(VARIABLE) else { return Ok(()) };
+/// Takes the manager's address out of the environment, and returns it. Only the start-up may call this.
+pub fn claim() -> io::Result<Option<OsString>> {
+    let name = env::var_os(VARIABLE);
     sys::process::set_variable(VARIABLE, None);
+    resume(name.clone()).map(|()| name)
+}
+
+/// Uses the address that an earlier program of this process has claimed.
+pub fn resume(name: Option<OsString>) -> io::Result<()> {
+    let Some(name) = name else { return Ok(()) };
     let address = match name.as_bytes() {
         [] => return Ok(()),
         [b'@', name @ ..] => SocketAddr::from_abstract_name(name),

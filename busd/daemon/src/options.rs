@@ -4,6 +4,7 @@ use crate::log::Sinks;
 use crate::privileges::Ids;
 use busway_config::{Config, Listen, Own};
 use clap::{ArgAction, ArgGroup, Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -121,6 +122,26 @@ pub struct Options {
     #[arg(long, hide = true, requires = "helper")]
     pub helper_framer: bool,
 
+    /// Let the helper take over from the one that has started it
+    #[arg(long, hide = true, requires = "helper")]
+    pub helper_succeeds: bool,
+
+    /// Where a helper or the launcher finds its successor
+    #[arg(long, hide = true)]
+    pub installed: Option<PathBuf>,
+
+    /// A child that the launcher had before it executed this program, as NUMBER:PID:NAME
+    #[arg(long, hide = true, requires = "launcher")]
+    pub adopt: Vec<String>,
+
+    /// Say whether this program could take over from the state on standard input
+    #[arg(long, hide = true, group = "role")]
+    pub probe: bool,
+
+    /// Take over from the state in this descriptor
+    #[arg(long, hide = true, value_name = "FD")]
+    pub resume: Option<RawFd>,
+
     /// Start services for the busd at the other end of standard input
     #[arg(long, hide = true, requires = "source")]
     pub launcher: bool,
@@ -141,7 +162,7 @@ pub enum Accel {
 }
 
 /// Where the configuration comes from, at the start and at each reload.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     System,
     Session,
@@ -177,7 +198,7 @@ impl Source {
 }
 
 /// Where Busway's own file is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum OwnFile {
     #[default]
     None,

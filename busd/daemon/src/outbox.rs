@@ -2,9 +2,11 @@
 //!
 //! Descriptors travel with the first byte of their piece, so a write never reaches past a piece that has some.
 
+use busway_core::saved::{Blob, Damaged, Fd, Keep, Kept};
 use busway_core::{Backlog, Descriptor, Outgoing};
 use busway_shared::wire;
 use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
@@ -29,7 +31,30 @@ pub struct Outbox {
     messages: usize,
 }
 
+/// Its part of the [state](crate::state): the pieces, and how many bytes have ever left.
+#[derive(Serialize, Deserialize)]
+pub struct SavedOutbox(Vec<(Blob, Vec<Fd>, bool)>, u64);
+
 impl Outbox {
+    pub fn save(&self, keep: &mut Keep) -> SavedOutbox {
+        let pieces = self.pieces.iter().map(|Piece { bytes, descriptors, begins }| {
+            (keep.blob(bytes), keep.fds(descriptors.as_deref().unwrap_or_default()), *begins)
+        });
+        SavedOutbox(pieces.collect(), self.written)
+    }
+
+    pub fn restore(SavedOutbox(pieces, written): SavedOutbox, kept: &mut Kept) -> Result<Self, Damaged> {
+        let mut outbox = Self { written, ..Self::default() };
+        for (bytes, descriptors, begins) in pieces {
+            let bytes = kept.blob(bytes)?;
+            outbox.backlog.bytes += bytes.len();
+            outbox.backlog.descriptors += descriptors.len();
+            outbox.messages += usize::from(begins);
+            outbox.pieces.push_back(Piece { bytes, descriptors: kept.attached(descriptors)?, begins });
+        }
+        Ok(outbox)
+    }
+
     /// On a lane, a token stands in the queue for the descriptors.
     pub fn push(&mut self, message: &Outgoing, on_lane: bool) {
         let mut descriptors = message.descriptors.clone();

@@ -5,6 +5,7 @@
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use serde::{Deserialize, Serialize};
 use std::ffi::CString;
 use std::num::ParseIntError;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use std::str::FromStr;
 use std::{fmt, io};
 
 /// An account, with all that the bus ever needs to know of it.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Account {
     pub name: String,
     pub home: PathBuf,
@@ -33,7 +34,7 @@ impl Account {
 }
 
 /// Who a process is. As text, for the helper's command line: `UID:GID:GROUP:...`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ids {
     pub uid: u32,
     pub gid: u32,
@@ -84,14 +85,16 @@ pub fn drop_all(user: Option<&Ids>) -> Result<()> {
     drop_all_but(CapabilitySet::empty(), user)
 }
 
-/// What is `kept` passes to no program that the process executes.
+/// What is `kept` stays in the bounding set, so that the process can [`pass_on`] that much.
 pub fn drop_all_but(kept: CapabilitySet, user: Option<&Ids>) -> Result<()> {
     let held = thread::capabilities(None).context("cannot read this process's capabilities")?;
     let ids = unistd::getresuid()?;
     let was_root = [ids.real, ids.effective, ids.saved].into_iter().any(Uid::is_root);
     if was_root && held.effective.contains(CapabilitySet::SETPCAP) {
         // It fails at the first number that this kernel does not know.
-        let _ = each_capability().try_for_each(thread::remove_capability_from_bounding_set);
+        let _ = each_capability()
+            .filter(|&one| !kept.contains(one))
+            .try_for_each(thread::remove_capability_from_bounding_set);
     }
     if let Some(user) = user {
         if !kept.is_empty() {
@@ -119,6 +122,12 @@ pub fn drop_all_but(kept: CapabilitySet, user: Option<&Ids>) -> Result<()> {
         "capabilities remain after dropping them"
     );
     Ok(())
+}
+
+/// Gives these capabilities, which this process holds, to the program that it executes next.
+pub fn pass_on(kept: CapabilitySet) -> io::Result<()> {
+    thread::set_capabilities(None, CapabilitySets { inheritable: kept, ..thread::capabilities(None)? })?;
+    Ok(kept.iter().try_for_each(|one| thread::configure_capability_in_ambient_set(one, true))?)
 }
 
 /// Keeps what was granted for loading the programs from passing to dbus-daemon, which would hold on to it.

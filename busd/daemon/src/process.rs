@@ -25,3 +25,8 @@ pub fn raise_descriptor_limit() -> (Inherited, u64) {
         [hard.max(WANTED_DESCRIPTORS), hard].into_iter().find(set).unwrap_or(soft),
     )
 }
+
+/// How many descriptors the bus may have.
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}

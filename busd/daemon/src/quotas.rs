@@ -6,9 +6,10 @@ use crate::options::OwnFile;
 use anyhow::{Context, Result};
 use busway_config::Own;
 use busway_core::{Limits, Quota, Quotas, Resource};
+use serde::{Deserialize, Serialize};
 
 /// What Busway's own file sets.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Configured {
     file: OwnFile,
     quotas: Quotas,

@@ -14,15 +14,19 @@ mod news;
 mod peers;
 mod quota;
 mod ration;
+mod saved;
 mod taps;
 mod timers;
 
 pub use input::Input;
+pub use saved::SavedServer;
 
 use crate::activation::Start;
 use crate::auth::Door;
-use crate::connection::{Connection, Stall};
+use crate::connection::{Arrival, Connection, Stall};
 use crate::descriptors::Budget;
+use crate::framing::Framing;
+use crate::helper::Views;
 use crate::inbox::SCRATCH_LEN;
 use crate::lane::{Lanes, Refusal};
 use crate::settings::Settings;
@@ -30,6 +34,7 @@ use crate::sys;
 use crate::unclaimed::Unclaimed;
 use crate::watch::Watcher;
 use busway_core::{Backlog, Bus, Descriptor, PeerId, Token};
+use busway_loader::{Framer, Kernel, Publisher};
 use busway_shared::wire;
 use peers::Peers;
 use std::fmt::Display;
@@ -50,6 +55,7 @@ pub enum Errand {
     /// A watched directory has changed.
     Changed,
     Load,
+    Reexecute,
     Start(Token, Box<Start>),
     Kill(Token),
     OpenFeed(busway_core::FeedId),
@@ -58,6 +64,27 @@ pub enum Errand {
     /// With how much it keeps of each message.
     OpenTap(busway_core::TapId, usize),
     CloseTap(usize),
+}
+
+/// What a server has of the kernel.
+pub struct Equipment {
+    /// Or why the bus is not accelerated.
+    lanes: Result<Lanes, String>,
+    publisher: Option<Publisher>,
+    framer: Option<Framer>,
+}
+
+impl Equipment {
+    pub fn with_lanes(
+        Views { kernel, publisher, framer }: Views,
+        lanes: impl FnOnce(Kernel) -> Lanes,
+    ) -> Self {
+        Self { lanes: Ok(lanes(kernel)), publisher, framer }
+    }
+
+    pub fn without_lanes(cause: String) -> Self {
+        Self { lanes: Err(cause), publisher: None, framer: None }
+    }
 }
 
 pub struct Server {
@@ -72,13 +99,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// `lanes` may instead be the cause of their absence.
+    /// It has yet to [start](Self::start), or to be [restored](Self::restore).
     pub fn new(
-        settings: Settings,
-        core: busway_core::Settings,
+        (settings, core): (Settings, busway_core::Settings),
         quotas: crate::quotas::Configured,
         door: Rc<Door>,
-        lanes: Result<Lanes, String>,
+        Equipment { lanes, publisher, framer }: Equipment,
         watcher: Watcher,
     ) -> Self {
         if let Ok(lanes) = &lanes {
@@ -97,10 +123,14 @@ impl Server {
         };
         server.peers.show_limits(&server.settings);
         server.apply_quotas(&limits);
-        server.bus.start(&mut server.peers);
+        (server.peers.feeds.publisher, server.peers.framing) = (publisher, framer.map(Framing::new));
         server.bus.set_pools(server.quotas.pools(), &mut server.peers);
-        server.commit(None);
         server
+    }
+
+    pub fn start(&mut self) {
+        self.bus.start(&mut self.peers);
+        self.commit(None);
     }
 
     /// The oldest errand that no task has taken yet.
@@ -120,9 +150,15 @@ impl Server {
         self.peers.connections.get(&peer)
     }
 
-    pub fn accept(&mut self, socket: Rc<AsyncFd<Descriptor>>) -> io::Result<PeerId> {
+    pub fn connection_mut(&mut self, peer: PeerId) -> Option<&mut Connection> {
+        self.peers.connections.get_mut(&peer)
+    }
+
+    /// `is_inline` says that it has come to the socket that hands out lanes.
+    pub fn accept(&mut self, socket: Rc<AsyncFd<Descriptor>>, is_inline: bool) -> io::Result<PeerId> {
         let door = self.door.facing(socket.get_ref());
-        let connection = Connection::new(socket, &door, self.peers.budget)?;
+        let mut connection = Connection::new(socket, &door, self.peers.budget)?;
+        connection.arrival = if is_inline { Arrival::Greeting(Vec::new()) } else { Arrival::Done };
         let peer = PeerId(self.next_peer);
         self.next_peer = self.next_peer.saturating_add(1);
         self.peers.connections.insert(peer, connection);
@@ -147,8 +183,9 @@ impl Server {
         refusal.is_none()
     }
 
-    /// Puts `socket` on a lane and hands it to the peer. Returns whether the peer may have it.
-    pub fn grant_lane(&mut self, peer: PeerId, socket: OwnedFd) -> io::Result<bool> {
+    /// Puts `socket` on a lane and hands it to the peer, in this version of the protocol.
+    /// Returns whether the peer may have it.
+    pub fn grant_lane(&mut self, peer: PeerId, socket: OwnedFd, version: u8) -> io::Result<bool> {
         let (Some(connection), Ok(lanes)) = (self.peers.connections.get_mut(&peer), &mut self.peers.lanes)
         else {
             return Ok(false);
@@ -156,7 +193,8 @@ impl Server {
         let Some(uid) = connection.credentials.uid else { return Ok(false) };
         connection.lane = lanes.grant(peer, uid, socket)?;
         let Some(socket) = connection.lane.and_then(|lane| lanes.socket(lane)) else { return Ok(false) };
-        Ok(sys::send(connection.socket.get_ref(), &[IoSlice::new(&wire::GREETING)], &[socket]).is_ok())
+        Ok(sys::send(connection.socket.get_ref(), &[IoSlice::new(&wire::greeting(version))], &[socket])
+            .is_ok())
     }
 
     /// Tries a stalled peer's output again, and returns why some still waits.
@@ -195,11 +233,17 @@ impl Server {
         if let Ok(lanes) = &mut self.peers.lanes {
             lanes.taps.record();
             lanes.end_change();
-            let sender = input.and_then(|(peer, _)| self.peers.connections.get(&peer));
-            if let Some(Connection { lane: Some(lane), named: true, inbox, .. }) = sender {
-                lanes.set_turn(*lane, inbox.consumed());
-            }
         }
+        input.into_iter().for_each(|(peer, _)| self.give_turn(peer));
         self.peers.flush_touched(input);
+    }
+
+    /// Lets a peer send inline once it has written no more to its unix socket than the daemon has dealt with.
+    fn give_turn(&self, peer: PeerId) {
+        if let (Ok(lanes), Some(Connection { lane: Some(lane), named: true, inbox, .. })) =
+            (&self.peers.lanes, self.peers.connections.get(&peer))
+        {
+            lanes.set_turn(*lane, inbox.consumed());
+        }
     }
 }

@@ -9,18 +9,24 @@ mod fork;
 mod lookups;
 mod mediation;
 mod pidfile;
+mod resume;
+
+pub use resume::{probe, resume};
+#[cfg(test)]
+pub use resume::{read_for_rehearsal, rehearse};
 
 use crate::activation::Starter;
 use crate::auth::Door;
 use crate::lane::{Lanes, Quota};
 use crate::listen::Listener;
 use crate::log::{self, Sinks};
-use crate::options::{Accel, Options, Source};
+use crate::options::{Accel, Options};
 use crate::privileges::{self, Account};
-use crate::server::Server;
+use crate::server::{Equipment, Server};
+use crate::state::Origin;
 use crate::tasks::{self, Entrance, Surroundings};
 use crate::watch::Watcher;
-use crate::{notify, process, quotas, settings};
+use crate::{installed, network, notify, process, quotas, settings};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use busway_config::{Config, Listen, Mechanism, Own};
 use descriptors::Reports;
@@ -39,7 +45,7 @@ pub fn check(options: &Options) -> Result<ExitCode> {
     let source = options.source();
     let config = source.load()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Plan::new(options, source, &config)?;
+    Plan::new(options, &config)?;
     let Some(why) = config.mediation().filter(|_| !options.without_mediation) else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -58,12 +64,25 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let (sockets, reports) = descriptors::take(options)?;
     log::start(sinks);
-    notify::claim().context("cannot use NOTIFY_SOCKET")?;
+    let manager = notify::claim().context("cannot use NOTIFY_SOCKET")?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if let Some(why) = mediation {
         tracing::warn!("{why}; going without, as --without-mediation asks");
     }
-    let plan = lookups::without_the_bus(&source, || Plan::new(options, source.clone(), &config))?;
+    let plan = lookups::without_the_bus(&source, || Plan::new(options, &config))?;
+
+    let origin = Origin {
+        installed: installed::path()?,
+        source,
+        own_file: options.own_file(),
+        flagged_pools: options.pool.clone(),
+        lane_users: options.lane_user.clone(),
+        systemd_activation: options.systemd_activation,
+        service_helper: config.servicehelper.is_some(),
+        sinks,
+        manager,
+        pidfile: None,
+    };
 
     let mut parent = None;
     if options.forks(config.fork) {
@@ -72,7 +91,7 @@ pub fn run(options: &Options) -> Result<()> {
             return Ok(());
         }
     }
-    let outcome = serve(options, config, plan, sockets, reports, &mut parent);
+    let outcome = serve(options, (origin, config), plan, sockets, reports, &mut parent);
     if let (Err(error), Some(parent)) = (&outcome, parent) {
         parent.tell(Err(error));
     }
@@ -81,7 +100,6 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// What the flags and the configuration come to, as far as that can be known without changing anything.
 struct Plan {
-    source: Source,
     listen: Vec<Listen>,
     /// The `<user>` to become.
     user: Option<Account>,
@@ -90,7 +108,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(options: &Options, source: Source, config: &Config) -> Result<Self> {
+    fn new(options: &Options, config: &Config) -> Result<Self> {
         let listen = options.address.clone().map_or_else(|| config.listen(), |one| Ok(vec![one]))?;
         ensure!(
             !listen.is_empty(),
@@ -99,32 +117,32 @@ impl Plan {
         let user = config.user.as_deref().map(Account::named).transpose();
         let user = user.context("cannot run as the configuration's <user>")?;
         let own = options.own()?;
-        #[cfg(feature = "shaper")]
-        crate::network::check(&own)?;
+        network::check(&own)?;
         let mut warnings = Vec::new();
         let quotas = quotas::Configured::new(options.own_file(), &own, options.pool.clone(), &mut warnings)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Self { source, listen, user, own, quotas })
+        Ok(Self { listen, user, own, quotas })
     }
 }
 
 /// `parent` is told, and taken, once the bus is ready.
 fn serve(
     options: &Options,
-    config: Config,
-    Plan { source, listen, user, own, quotas }: Plan,
+    (mut origin, config): (Origin, Config),
+    Plan { listen, user, own, quotas }: Plan,
     mut sockets: Vec<OwnedFd>,
     reports: Reports,
     parent: &mut Option<Parent>,
 ) -> Result<()> {
-    let _pidfile =
+    let pidfile =
         config.pidfile.as_deref().filter(|_| !options.nopidfile).map(PidFile::create).transpose()?;
-    #[cfg(feature = "shaper")]
+    origin.pidfile = pidfile.as_ref().map(|file| file.0.clone());
+    let source = &origin.source;
     let passed: Vec<_> = sockets.iter().map(std::os::fd::AsRawFd::as_raw_fd).collect();
     // As dbus-daemon does, the bus's address has the last one first.
     let mut listeners = Vec::new();
     for one in &listen {
-        listeners.splice(..0, lookups::without_the_bus(&source, || Listener::open(one, &mut sockets))?);
+        listeners.splice(..0, lookups::without_the_bus(source, || Listener::open(one, &mut sockets))?);
     }
     drop(sockets);
     let (mut inline, plain): (Vec<_>, Vec<_>) =
@@ -138,21 +156,21 @@ fn serve(
     addresses.dedup();
     let address = addresses.join(";");
     let ids = user.as_ref().map(|user| user.ids.clone());
-    let owner = user.or_else(|| lookups::without_the_bus(&source, || keyring_owner(&config)));
+    let owner = user.or_else(|| lookups::without_the_bus(source, || keyring_owner(&config)));
     let door = Door::new(&guid, &config.auth, config.allow_anonymous, owner);
 
     // Loading the programs can take seconds, in which no change may be missed.
     let watcher = Watcher::new(&config);
     let (inherited, descriptor_limit) = process::raise_descriptor_limit();
-    let starter = Starter::new(&config, &source, &address, inherited)?;
+    let starter = Starter::new(&config, &origin, &address, inherited)?;
     let accelerated = match accelerate::veto(options.accel) {
         Some(cause) => Err(anyhow!(cause)),
-        None => accelerate::accelerate(options.accel, ids.as_ref(), &plain, &inline),
+        None => accelerate::accelerate(options.accel, (ids.as_ref(), &origin.installed), &plain, &inline),
     };
-    let (kernel, helper) = match accelerated {
-        Ok((kernel, helper, added)) => {
+    let (views, helper) = match accelerated {
+        Ok((views, helper, added)) => {
             inline.extend(added);
-            (Ok(kernel), Some(helper))
+            (Ok(views), Some(helper))
         }
         Err(cause) => {
             match options.accel {
@@ -164,31 +182,21 @@ fn serve(
             (Err(format!("{cause:#}")), None)
         }
     };
-    #[cfg(feature = "shaper")]
-    let network = crate::network::start(&own, &plain, &passed, ids.as_ref(), options.sinks(config.syslog));
-    #[cfg(not(feature = "shaper"))]
-    crate::network::decline(&own);
+    let network = network::start(&own, &plain, &passed, ids.as_ref(), &origin);
     privileges::drop_all(ids.as_ref())?;
-    // Only now, since a thread keeps the capabilities that it began with.
-    #[cfg(feature = "shaper")]
-    network.iter().try_for_each(busway_shaper::Helper::watch).context("cannot watch the network helper")?;
 
     let (settings, core) = settings::derive(&config, options.systemd_activation)?;
     let quota = Quota::for_this_machine(&options.lane_user, descriptor_limit);
-    let lanes = kernel.map(|kernel| Lanes::new(kernel, quota, core.hash_seed));
-    let server = Server::new(settings, core, quotas, door, lanes, watcher);
+    let equipment = views.map_or_else(Equipment::without_lanes, |views| {
+        Equipment::with_lanes(views, |kernel| Lanes::new(kernel, quota, core.hash_seed))
+    });
+    let mut server = Server::new((settings, core), quotas, door, equipment, watcher);
+    server.start();
     drop(config);
-    let entrances: Vec<_> =
+    let entrances =
         inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();
-    let surroundings = Surroundings {
-        entrances: &entrances,
-        helper,
-        #[cfg(feature = "shaper")]
-        shaper: network.as_ref().map(busway_shaper::Helper::handle),
-        source,
-        starter,
-    };
-    tasks::run(server, surroundings, || {
+    let surroundings = Surroundings { entrances, helper, network, starter, origin, is_resumed: false };
+    tasks::run(tasks::runtime()?, server, surroundings, || {
         reports.print(&address)?;
         notify::ready();
         parent.take().into_iter().for_each(|parent| parent.tell(Ok(())));

@@ -112,9 +112,17 @@ pub fn harmless_signal() -> nix::Result<Signal> {
 
 /// Whether an urgent byte has arrived, and no read has gone past it.
 pub fn has_urgent_data(socket: impl AsFd) -> bool {
-    let mut watched = [PollFd::new(&socket, PollFlags::PRI)];
+    has_event(socket, PollFlags::PRI)
+}
+
+pub fn is_readable(descriptor: impl AsFd) -> bool {
+    has_event(descriptor, PollFlags::IN)
+}
+
+fn has_event(descriptor: impl AsFd, event: PollFlags) -> bool {
+    let mut watched = [PollFd::new(&descriptor, event)];
     rustix::event::poll(&mut watched, Some(&Timespec::default())).is_ok()
-        && watched[0].revents().contains(PollFlags::PRI)
+        && watched[0].revents().contains(event)
 }
 
 /// Who connected a unix socket. The pid is absent if that process is outside the bus's pid namespace.

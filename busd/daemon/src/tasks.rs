@@ -8,28 +8,32 @@ mod hand_over;
 mod lobby;
 mod output;
 mod peer;
+mod reexec;
 mod reload;
 #[cfg(feature = "shaper")]
-mod shaper;
+pub mod shaper;
+mod stock;
 
-use crate::activation::{Kills, Start, Starter};
-use crate::framing::Framing;
-use crate::helper::{Helper, Request};
+use crate::activation::child::Kill;
+use crate::activation::{Failure, Starter};
+use crate::helper::{Helper, Request, exactly};
 use crate::listen::Listener;
-use crate::options::Source;
+use crate::network::Network;
 use crate::server::{Errand, Server};
+use crate::state::Origin;
 use crate::{log, notify, sys};
 use accept::Reception;
 use anyhow::Result;
 use busway_core::Token;
-use hand_over::Stock;
 use reload::Reloader;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
+use stock::Stock;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
@@ -44,17 +48,18 @@ pub enum Entrance {
 }
 
 /// What the start-up has made for the tasks.
-pub struct Surroundings<'a> {
-    pub entrances: &'a [Entrance],
+pub struct Surroundings {
+    pub entrances: Vec<Entrance>,
     pub helper: Option<Helper>,
-    #[cfg(feature = "shaper")]
-    pub shaper: Option<busway_shaper::Handle>,
-    pub source: Source,
+    pub network: Option<Network>,
     pub starter: Starter,
+    pub origin: Origin,
+    /// The server has the peers of an earlier program of this process.
+    pub is_resumed: bool,
 }
 
 /// What the tasks share.
-struct Daemon {
+pub struct Daemon {
     server: RefCell<Server>,
     /// Told when the last mark has left some held peer.
     unmarked: Notify,
@@ -64,12 +69,14 @@ struct Daemon {
     reception: Reception,
     reloader: Reloader,
     starter: Starter,
-    kills: Kills<Token>,
+    entrances: Vec<Entrance>,
+    network: Option<Network>,
+    origin: Origin,
 }
 
 impl Daemon {
     /// Acts on the server, and sees to the errands that this leaves.
-    fn with<T>(self: &Rc<Self>, act: impl FnOnce(&mut Server) -> T) -> T {
+    pub fn with<T>(self: &Rc<Self>, act: impl FnOnce(&mut Server) -> T) -> T {
         let mut server = self.server.borrow_mut();
         let outcome = act(&mut server);
         while let Some(errand) = server.next_errand() {
@@ -85,14 +92,19 @@ impl Daemon {
             Errand::Wind => self.wound.notify_one(),
             Errand::Changed => reload::soon(self),
             Errand::Load => drop(spawn_local(reload::load(self.clone()))),
-            Errand::Start(token, start) => self.start_service(token, *start),
-            Errand::Kill(token) => self.kills.kill(&token),
+            Errand::Start(token, start) => {
+                self.see_start_through(token, async move |starter, kill| {
+                    starter.run(token.0, *start, kill).await
+                });
+            }
+            Errand::Reexecute => drop(spawn_local(reexec::run(self.clone()))),
+            Errand::Kill(token) => self.starter.starts.kill(token.0),
             Errand::OpenFeed(id) => drop(spawn_local(feeds::open(self.clone(), id))),
             Errand::OpenTap(id, kept) => {
                 // Asked for here, so that it keeps its place among the requests for that slot.
                 let (daemon, ring) = (self.clone(), self.stock.ask(Request::OpenTap(id.slot)));
                 spawn_local(async move {
-                    let ring = ring.await;
+                    let ring = exactly(ring.await).map(|[ring]| ring);
                     daemon.with(|server| server.open_tap(id, kept, ring));
                 });
             }
@@ -101,22 +113,49 @@ impl Daemon {
         }
     }
 
-    fn start_service(self: &Rc<Self>, token: Token, start: Start) {
-        let (daemon, kill) = (self.clone(), self.kills.add(token));
+    fn see_start_through(
+        self: &Rc<Self>,
+        token: Token,
+        run: impl AsyncFnOnce(&Starter, Kill) -> Result<(), Failure> + 'static,
+    ) {
+        let (daemon, kill) = (self.clone(), self.starter.starts.add(token.0));
         spawn_local(async move {
-            let outcome = daemon.starter.run(start, kill).await;
-            daemon.kills.forget(&token);
+            let outcome = run(&daemon.starter, kill).await;
+            daemon.starter.starts.forget(token.0);
             if let Err(failure) = outcome {
                 daemon.with(|server| server.start_failed(token, &failure));
             }
         });
     }
+
+    /// Starts a task for all that the earlier program had one for.
+    fn resume(self: &Rc<Self>) {
+        for running in self.starter.starts.running() {
+            let token = Token(running.number);
+            self.see_start_through(token, async move |starter, kill| starter.follow(running, kill).await);
+        }
+        self.with(Server::wake).into_iter().for_each(|peer| accept::readmit(self, peer));
+        for (lane, is_evicted) in self.with(Server::abandoned_lanes) {
+            spawn_local(peer::free_lane(self.clone(), lane, is_evicted));
+        }
+        self.begin(Errand::AttendFeeds);
+        let daemon = self.clone();
+        spawn_local(async move { daemon.starter.replace_launcher().await });
+    }
+}
+
+pub fn runtime() -> std::io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// Serves until SIGTERM or SIGINT. It calls `ready` once those and SIGHUP would be handled.
-pub fn run(server: Server, surroundings: Surroundings<'_>, ready: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn run(
+    runtime: Runtime,
+    server: Server,
+    surroundings: Surroundings,
+    ready: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let _log = log::detach();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = LocalSet::new().block_on(&runtime, serve(server, surroundings, ready));
     // A thread may be stuck in a file system.
     runtime.shutdown_background();
@@ -125,33 +164,28 @@ pub fn run(server: Server, surroundings: Surroundings<'_>, ready: impl FnOnce() 
 
 async fn serve(
     server: Server,
-    Surroundings {
-        entrances,
-        helper,
-        #[cfg(feature = "shaper")]
-        shaper,
-        source,
-        starter,
-    }: Surroundings<'_>,
+    Surroundings { entrances, helper, network, starter, origin, is_resumed }: Surroundings,
     ready: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let (mut server, mut helper) = (server, helper);
-    server.feeds().publisher = helper.as_mut().and_then(|helper| helper.publisher.take());
-    server.set_framing(helper.as_mut().and_then(|helper| helper.framer.take()).map(Framing::new));
     let daemon = Rc::new(Daemon {
         server: RefCell::new(server),
         unmarked: Notify::new(),
         wound: Notify::new(),
         stock: Stock::new(helper),
         reception: Reception::default(),
-        reloader: Reloader::new(source),
+        reloader: Reloader::default(),
         starter,
-        kills: Kills::new(),
+        entrances,
+        network,
+        origin,
     });
+    if is_resumed {
+        daemon.resume();
+    }
     if let Some(doorbell) = daemon.with(|server| Some(server.lanes()?.doorbell().try_clone_to_owned())) {
         spawn_local(answer_doorbell(daemon.clone(), sys::watch(doorbell?, Interest::READABLE)?));
     }
-    for entrance in entrances {
+    for entrance in &daemon.entrances {
         let inline = matches!(entrance, Entrance::Inline(_));
         let (Entrance::Plain(listener) | Entrance::Inline(listener)) = entrance;
         let listener = sys::watch(listener.socket.try_clone()?, Interest::READABLE)?;
@@ -165,11 +199,15 @@ async fn serve(
     spawn_local(async move { attended.starter.attend().await });
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    #[cfg(feature = "shaper")]
-    if let Some(handle) = shaper {
-        shaper::start(&daemon, handle).await;
+    reexec::deferred_signals().thread_unblock()?;
+    if let Some(network) = &daemon.network {
+        network.begin(&daemon).await?;
     }
     ready()?;
+    if is_resumed {
+        tracing::info!("busd {} has taken over", env!("CARGO_PKG_VERSION"));
+        daemon.with(|server| server.reexecution_ended(Ok(())));
+    }
     // In a task of its own, so that it is not polled whenever another one wakes.
     spawn_local(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }

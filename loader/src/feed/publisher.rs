@@ -57,6 +57,8 @@ pub struct Publisher {
     board: MappedBoard,
     filters: Table<u64, Plain<Filter>>,
     inventory: Inventory,
+    /// The kernel empties the gate's slot when its last descriptor is closed.
+    _slot: OwnedFd,
     everyone: OwnedFd,
     topics: Vec<OwnedFd>,
 }
@@ -69,6 +71,7 @@ impl Publisher {
             board: MappedBoard::new(next()?.as_fd())?,
             filters: typed(next()?)?,
             inventory: Inventory::unpack(next()?)?,
+            _slot: next()?,
             everyone: next()?,
             topics: handles.collect(),
         })

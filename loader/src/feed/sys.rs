@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::sys::{Mapping, Plain, Shared};
+use crate::sys::{Mapping, Plain, Shared, set_option};
 use busway_shared::feed::{Board, Filter, Offsets};
 use std::cell::UnsafeCell;
 use std::io;
@@ -31,18 +31,11 @@ impl MappedBoard {
     }
 }
 
+pub fn attach_filter(socket: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(socket, libc::SO_ATTACH_BPF, program.as_raw_fd())
+}
+
 /// Makes a socket's filter permanent, whatever capabilities its holder has.
 pub fn lock_filter(socket: BorrowedFd<'_>) -> io::Result<()> {
-    let on: libc::c_int = 1;
-    // SAFETY: this option reads one `int`.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_LOCK_FILTER,
-            (&raw const on).cast(),
-            4,
-        )
-    };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    set_option(socket, libc::SO_LOCK_FILTER, 1)
 }

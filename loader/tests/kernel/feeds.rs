@@ -48,7 +48,7 @@ impl Rig {
         // Where the router loads, so must this.
         crate::rig::Rig::new()?;
         let network = Network::enter().unwrap();
-        let (filter, handles) = FeedFilter::load(&network).unwrap();
+        let (filter, handles) = FeedFilter::load(&network, None).unwrap();
         Some(Self { network, filter, publisher: Publisher::open(handles).unwrap(), sequence: 0 })
     }
 

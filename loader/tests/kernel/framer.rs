@@ -15,7 +15,7 @@ fn network() -> Option<Network> {
 #[test]
 fn a_signal_is_passed_while_the_tables_change_or_lack_a_rule() {
     let Some(network) = network() else { return };
-    let (_programs, mut handles) = Programs::load_with(&network, true).unwrap();
+    let (_programs, mut handles) = Programs::load_with(&network, true, None).unwrap();
     let (mut framer, kernel) = (Framer::open(&mut handles).unwrap(), Kernel::open(handles).unwrap());
     let (pair, signal) = (network.pair().unwrap(), broadcast(A).bytes());
     let tenancy = framer.enter(pair.near.as_fd(), 1).unwrap();
@@ -54,7 +54,7 @@ fn a_framer_that_fails_its_self_test_leaves_the_router_loaded() {
     if !Command::new("tc").args(narrow).status().is_ok_and(|status| status.success()) {
         return skip("tc cannot add a tbf qdisc");
     }
-    let (_programs, mut handles) = Programs::load_with(&network, true).unwrap();
+    let (_programs, mut handles) = Programs::load_with(&network, true, None).unwrap();
     let cause = Framer::open(&mut handles).err().expect("the framer works").to_string();
     assert!(cause.contains("the framer's self-test"), "{cause}");
     let programs = Kernel::open(handles).unwrap().inventory(0).programs;

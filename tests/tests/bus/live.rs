@@ -72,11 +72,6 @@ fn parse(line: &str) -> Json {
     serde_json::from_str(line).expect(line)
 }
 
-fn has_tap(bus: &Bus) -> bool {
-    let interfaces = bus.ask(Message::driver("Introspect").interface("org.freedesktop.DBus.Introspectable"));
-    bus.target().is_accelerated() && interfaces.value().text().contains("org.busway.Tap")
-}
-
 /// dbus-broker does not, so there nobody knows who gets a broadcast.
 fn lists_rules(bus: &Bus) -> bool {
     let question = Message::driver("GetAllMatchRules").interface("org.freedesktop.DBus.Debug.Stats");

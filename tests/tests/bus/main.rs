@@ -46,6 +46,7 @@ mod pools;
 mod privileges;
 mod programs;
 mod quotas;
+mod reexec;
 mod reference;
 mod replay;
 mod replies;
@@ -119,6 +120,7 @@ fn main() -> ExitCode {
         tap::register,
         multicast::register,
         pools::register,
+        reexec::register,
         inspection::register,
         activation::register,
     ] {

@@ -47,7 +47,7 @@ impl Seen {
     }
 }
 
-struct Tap {
+pub struct Tap {
     ring: busway::tap::Tap,
     _connection: zbus::Connection,
     _runtime: Runtime,
@@ -64,7 +64,7 @@ impl Tap {
         Ok(Self { ring, _connection: connection, _runtime: runtime })
     }
 
-    fn open(bus: &Bus, rules: &[&str]) -> Self {
+    pub fn open(bus: &Bus, rules: &[&str]) -> Self {
         Self::try_open(bus, rules, MAX_KEPT).unwrap()
     }
 
@@ -78,7 +78,7 @@ impl Tap {
         seen
     }
 
-    fn members(&mut self) -> Vec<String> {
+    pub fn members(&mut self) -> Vec<String> {
         self.drain().iter().map(|seen| seen.message().member().into()).collect()
     }
 }

@@ -9,7 +9,7 @@ mod repeat;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
-use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::btf_maps::{Array, HashMap, ProgramArray};
 use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_get_socket_cookie;
 use aya_ebpf::macros::{btf_map, socket_filter};
@@ -32,6 +32,18 @@ static FEED_FILTERS: HashMap<
 /// Set by the loader. It is read-only data, so that the daemon cannot aim these reads elsewhere.
 #[unsafe(no_mangle)]
 static OFFSETS: Offsets = Offsets { packet_socket: 0, socket_unread: 0, socket_buffer: 0 };
+
+/// Where the gate finds the filter. Both outlast upgrades.
+#[btf_map]
+static FEED_FILTER: ProgramArray<1> = ProgramArray::new();
+
+/// A feed's program is locked on for life. So it has this one, and an upgrade replaces the filter.
+#[socket_filter]
+fn busway_feed_gate(packet: SkBuffContext) -> i64 {
+    // SAFETY: nothing is left to drop or to finish.
+    unsafe { FEED_FILTER.tail_call(&packet, 0) };
+    0
+}
 
 #[socket_filter]
 fn busway_feed(packet: SkBuffContext) -> i64 {

@@ -100,6 +100,10 @@ impl Control {
         self.declines.iter().for_each(|count| count.store(0));
     }
 
+    pub fn set_declines(&self, reason: Decline, count: u64) {
+        self.declines[wrap::<32>(reason as usize)].store(count);
+    }
+
     pub fn declines(&self, reason: Decline) -> u64 {
         self.declines[wrap::<32>(reason as usize)].load()
     }

@@ -1,5 +1,7 @@
 //! `org.freedesktop.DBus.Debug.Stats`. As in dbus-daemon, only the policy says who may call it.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Call, Interface, NAME, method};
 use crate::error::Error;
 use crate::marshal::{Value, Writer, wire_len};
@@ -19,7 +21,7 @@ pub(super) const INTERFACE: Interface = Interface {
 };
 
 /// The most match rules, and the most names, that there have been at once.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Peaks {
     rules: usize,
     names: usize,
@@ -31,7 +33,7 @@ impl Peaks {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Statistics {
     /// How many times statistics were asked for.
     serial: usize,

@@ -1,6 +1,6 @@
-//! `org.busway.Bus1`: whether the bus is accelerated, and what each lane has carried.
+//! `org.busway.Bus1`: whether the bus is accelerated, what each lane has carried, and its re-execution.
 
-use super::{Call, Interface, method};
+use super::{Call, Interface, Sequel, method};
 use crate::Bus;
 use crate::error::Error;
 use crate::marshal::{Value, Writer};
@@ -9,7 +9,10 @@ pub(super) const INTERFACE: Interface = Interface {
     name: "org.busway.Bus1",
     any_path: false,
     optional: true,
-    methods: &[method("GetStatus", &[], "a{sv}", status)],
+    methods: &[
+        method("GetStatus", &[], "a{sv}", status),
+        method("Reexecute", &[], "", reexecute).privileged(),
+    ],
     signals: &[],
     properties: &[],
 };
@@ -34,10 +37,18 @@ fn status(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
         ("Declines", Some(Value::Counts(&status.declines))),
         ("Peers", Some(Value::U32(bus.peers.named().try_into().unwrap_or(u32::MAX)))),
         ("InlinePeers", Some(Value::U32(status.inline_peers))),
+        ("Version", Some(Value::Str(env!("CARGO_PKG_VERSION")))),
+        ("Reexecutions", Some(Value::U64(bus.reexecution.count))),
         ("Feeds", Some(Value::Counts(&status.feeds))),
         ("Taps", Some(Value::Counts(&status.taps))),
         ("Multicast", Some(Value::Counts(&status.multicast))),
         ("Pools", Some(Value::Counts(&pools))),
         ("Framer", status.framer.as_deref().map(Value::Counts)),
     ]))
+}
+
+fn reexecute(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> {
+    bus.request_reexecution(call.asker, call.host)?;
+    call.sequel = Sequel::AnswerLater;
+    Ok(Writer::default())
 }

@@ -6,25 +6,26 @@
 pub(crate) mod judge;
 pub(crate) mod rules;
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 /// Every `<policy>` element, in the order of the configuration.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub sections: Vec<Section>,
 }
 
 /// One `<policy>` element.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Section {
     pub context: Context,
     pub rules: Vec<Rule>,
 }
 
 /// Whom a section applies to. Sections apply in the order of these variants, and groups by rising number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Context {
     Default,
     Group(u32),
@@ -35,7 +36,7 @@ pub enum Context {
 }
 
 /// One `<allow>` or `<deny>` element.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     pub allow: bool,
     pub action: Action,
@@ -43,7 +44,7 @@ pub struct Rule {
 }
 
 /// Where a rule is written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub file: Arc<Path>,
     pub line: u32,
@@ -56,7 +57,7 @@ impl fmt::Display for Origin {
 }
 
 /// What a rule allows or denies.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     /// `user`: connecting as this user. It counts only in the default and mandatory contexts.
     User(Option<u32>),
@@ -69,7 +70,7 @@ pub enum Action {
 }
 
 /// One bus name, or a family of them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Name {
     Exact(String),
     /// This name, and all that continue it with a dot.
@@ -77,7 +78,7 @@ pub enum Name {
 }
 
 /// The attributes of a send or receive rule. The default is a rule that has none of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     /// `send_destination`, `send_destination_prefix` or `receive_sender`: a name that the other peer owns or
     /// queues for.
@@ -99,7 +100,7 @@ pub struct Filter {
 }
 
 /// A message type, with its number on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     MethodCall = 1,
     MethodReturn = 2,

@@ -62,6 +62,11 @@ impl Rule {
         if text.len() > MAX_RULE {
             return Err(Error::RuleTooLong(text.len(), MAX_RULE));
         }
+        Self::parse_any_length(text, seed)
+    }
+
+    /// A rule's text as it is shown may be longer than the one that it came from.
+    pub fn parse_any_length(text: &str, seed: u64) -> Result<Self, Error> {
         let pairs = tokens::split(text)?;
         let mut keys = Keys::default();
         for (key, value) in &pairs {

@@ -190,6 +190,8 @@ impl Host for Fake {
         self.loads += 1;
     }
 
+    fn reexecute(&mut self) {}
+
     fn start_service(&mut self, launch: Launch<'_>) {
         assert!(
             self.launches.insert(launch.token, (launch.name.into(), launch.environment.clone())).is_none()

@@ -12,6 +12,7 @@ mod pending;
 mod pools;
 mod programs;
 mod quota;
+mod reexec;
 mod replay;
 mod report;
 mod rules;
@@ -77,6 +78,8 @@ pub enum Command {
     Generate(generate::Generate),
     /// Run a program with libbusway.so, so that it can use the inline lane
     Run(run::Run),
+    /// Replace the running bus with the installed one, without any client noticing
+    Reexec(reexec::Reexec),
     /// Make systemd services load libbusway.so
     Accelerate(accelerate::Accelerate),
 }
@@ -106,6 +109,7 @@ impl Command {
             Self::Verb(command) => command.execute(bus),
             Self::Generate(command) => command.execute(),
             Self::Run(command) => command.execute(bus),
+            Self::Reexec(command) => command.execute(bus),
             Self::Accelerate(command) => command.execute(bus),
         }
     }

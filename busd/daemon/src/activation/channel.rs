@@ -1,20 +1,20 @@
 //! The sequenced-packet socket between the daemon and the launcher: its packets, and the daemon's end.
 //!
-//! The daemon numbers its starts, and the launcher sends one [`Report`] for each, when it is over.
+//! The daemon numbers its starts, and the launcher sends one [`Report`] for each, when it is over. A
+//! re-execution replaces the daemon before the launcher, so no packet ever changes its form.
 
 use super::child::Kill;
 use super::{Failure, STARTER_ADDRESS};
-use crate::aside::aside;
-use crate::options::Source;
+use crate::state::Origin;
 use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
-use rustix::process::Rlimit;
+use rustix::process::{Pid, Rlimit};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
@@ -26,6 +26,8 @@ const MAX_PACKET: usize = 4096;
 pub enum Request {
     Start(u64, String),
     Kill(u64),
+    /// Become the installed program.
+    Reexecute,
 }
 
 impl Request {
@@ -33,6 +35,7 @@ impl Request {
         match self {
             Self::Start(number, name) => [&number.to_ne_bytes()[..], b"S", name.as_bytes()].concat(),
             Self::Kill(number) => [&number.to_ne_bytes()[..], b"K"].concat(),
+            Self::Reexecute => [&[0; 8][..], b"X"].concat(),
         }
     }
 
@@ -42,6 +45,7 @@ impl Request {
         match rest {
             [b'S', name @ ..] => Some(Self::Start(number, str::from_utf8(name).ok()?.into())),
             [b'K'] => Some(Self::Kill(number)),
+            [b'X'] => Some(Self::Reexecute),
             _ => None,
         }
     }
@@ -96,28 +100,44 @@ pub struct Launcher {
     socket: OwnedFd,
     /// Made on first use, since there is no event loop yet when the launcher starts.
     channel: OnceCell<Channel>,
-    child: Cell<Option<Child>>,
-    starts: Cell<u64>,
-    waiting: RefCell<HashMap<u64, oneshot::Sender<Result<(), Failure>>>>,
+    /// Until it has been reaped.
+    pid: Cell<Option<i32>>,
+    waiting: RefCell<HashMap<u64, oneshot::Sender<Outcome>>>,
+}
+
+type Outcome = Result<(), Failure>;
+
+impl AsFd for Launcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
 }
 
 impl Launcher {
-    pub fn start(source: &Source, address: &str, descriptor_limit: Rlimit) -> Result<Self> {
+    pub fn start(origin: &Origin, address: &str, descriptor_limit: Rlimit) -> Result<Self> {
         let (socket, theirs) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("busd").arg("--launcher").arg(source.argument()).env(STARTER_ADDRESS, address);
+        command.arg0("busd").arg("--launcher").arg(origin.source.argument()).env(STARTER_ADDRESS, address);
+        command.arg(crate::installed::argument(&origin.installed));
         // Whoever reads the bus's address from its standard output may wait for that to close.
         command.stdin(theirs).stdout(Stdio::null());
         super::sys::limit_descriptors(&mut command, descriptor_limit);
-        let child = Cell::new(Some(command.spawn().context("cannot start the launcher")?));
-        Ok(Self {
-            socket,
-            channel: OnceCell::new(),
-            child,
-            starts: Cell::new(0),
-            waiting: RefCell::default(),
-        })
+        let child = command.spawn().context("cannot start the launcher")?;
+        Ok(Self::new(socket, Some(Pid::from_child(&child).as_raw_pid())))
+    }
+
+    pub fn new(socket: OwnedFd, pid: Option<i32>) -> Self {
+        Self { socket, channel: OnceCell::new(), pid: Cell::new(pid), waiting: RefCell::default() }
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        self.pid.get()
+    }
+
+    /// How many reports have yet to come.
+    pub fn awaited(&self) -> usize {
+        self.waiting.borrow().len()
     }
 
     fn channel(&self) -> io::Result<&Channel> {
@@ -140,27 +160,50 @@ impl Launcher {
         tracing::warn!("the launcher is gone, so only systemd can start services until the bus is restarted");
         crate::connection::hang_up(&self.socket);
         self.waiting.borrow_mut().clear();
-        if let Some(mut child) = self.child.take() {
-            let _ = aside(move || child.wait()).await;
+        if let Some(pid) = self.pid.get().and_then(Pid::from_raw) {
+            let _ = super::child::wait(pid, std::future::pending()).await;
+            self.pid.set(None);
         }
     }
 
-    pub async fn run(&self, name: &str, kill: Kill) -> Result<(), Failure> {
-        let number = self.starts.replace(self.starts.get() + 1);
-        let (report, mut outcome) = oneshot::channel();
+    /// Where the report on a start arrives.
+    pub fn expect(&self, number: u64) -> oneshot::Receiver<Outcome> {
+        let (report, outcome) = oneshot::channel();
         self.waiting.borrow_mut().insert(number, report);
+        outcome
+    }
+
+    pub async fn ask(&self, number: u64, name: &str) {
+        if self.send(Request::Start(number, name.into())).await.is_err() {
+            self.waiting.borrow_mut().remove(&number);
+        }
+    }
+
+    pub async fn outcome(
+        &self,
+        (number, name): (u64, &str),
+        mut report: oneshot::Receiver<Outcome>,
+        kill: Kill,
+    ) -> Outcome {
         let exchange = async {
-            let channel = self.channel().ok()?;
-            channel.send(&Request::Start(number, name.into()).encode()).await.ok()?;
             tokio::select! {
-                outcome = &mut outcome => return outcome.ok(),
-                Ok(()) = kill => channel.send(&Request::Kill(number).encode()).await.ok()?,
+                outcome = &mut report => return outcome.ok(),
+                Ok(()) = kill => self.send(Request::Kill(number)).await.ok()?,
             }
-            outcome.await.ok()
+            report.await.ok()
         };
         let outcome = exchange.await;
         self.waiting.borrow_mut().remove(&number);
         outcome.unwrap_or_else(|| Err(Failure::exec(name, "busd's launcher is gone; restart the bus")))
+    }
+
+    pub async fn reexecute(&self) {
+        // If it has gone, attending to it tells.
+        let _ = self.send(Request::Reexecute).await;
+    }
+
+    async fn send(&self, request: Request) -> io::Result<()> {
+        self.channel()?.send(&request.encode()).await
     }
 }
 

@@ -1,38 +1,90 @@
-//! One service's process, from the fork until it is reaped.
+//! Children, from the fork until they are reaped. They are known by their pids, which outlast a re-execution.
 
 use super::Failure;
 use crate::aside::aside;
+use rustix::process::{Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::process::{Command, ExitStatus, Stdio};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 /// Tells a start that it is no longer wanted.
 pub type Kill = oneshot::Receiver<()>;
 
-/// The starts that can still be killed. Dropping this kills none: services outlive their bus.
-pub struct Kills<K>(RefCell<HashMap<K, oneshot::Sender<()>>>);
+/// A start whose program has been loaded. Part of the saved state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub number: u64,
+    pub name: String,
+    /// `None` for one that the launcher has.
+    pub pid: Option<i32>,
+}
 
-impl<K: Eq + Hash> Kills<K> {
-    pub fn new() -> Self {
-        Self(RefCell::default())
-    }
+#[derive(Default)]
+struct Entry {
+    kill: Option<oneshot::Sender<()>>,
+    running: Option<Running>,
+}
 
-    pub fn add(&self, start: K) -> Kill {
+/// The starts that have not ended, by number. Dropping this kills none: services outlive their bus.
+#[derive(Default)]
+pub struct Starts(RefCell<BTreeMap<u64, Entry>>);
+
+impl Starts {
+    pub fn add(&self, number: u64) -> Kill {
         let (order, kill) = oneshot::channel();
-        self.0.borrow_mut().insert(start, order);
+        self.0.borrow_mut().entry(number).or_default().kill = Some(order);
         kill
     }
 
-    pub fn kill(&self, start: &K) {
-        if let Some(order) = self.0.borrow_mut().remove(start) {
+    pub fn set_running(&self, running: Running) {
+        self.0.borrow_mut().entry(running.number).or_default().running = Some(running.clone());
+    }
+
+    pub fn kill(&self, number: u64) {
+        if let Some(order) = self.0.borrow_mut().get_mut(&number).and_then(|entry| entry.kill.take()) {
             let _ = order.send(());
         }
     }
 
-    pub fn forget(&self, start: &K) {
-        self.0.borrow_mut().remove(start);
+    pub fn forget(&self, number: u64) {
+        self.0.borrow_mut().remove(&number);
+    }
+
+    pub fn running(&self) -> Vec<Running> {
+        self.0.borrow().values().filter_map(|entry| entry.running.clone()).collect()
+    }
+
+    /// Whether [`Self::running`] has them all.
+    pub fn are_all_running(&self) -> bool {
+        self.0.borrow().values().all(|entry| entry.running.is_some())
+    }
+
+    /// Starts a service's program.
+    pub async fn spawn(&self, number: u64, name: &str, mut command: Command) -> Result<Running, Failure> {
+        command.stdin(std::process::Stdio::null());
+        let pid = spawn(command).await.map_err(|error| Failure::exec(name, error))?;
+        let running = Running { number, name: name.into(), pid: Some(pid.as_raw_pid()) };
+        self.set_running(running.clone());
+        Ok(running)
+    }
+}
+
+impl Running {
+    pub async fn end(&self, kill: Kill) -> Result<ExitStatus, Failure> {
+        let failed =
+            |error| Failure::new("Failed", format_args!("Cannot wait for process {}: {error}", self.name));
+        let pid = self.pid.and_then(Pid::from_raw).ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
+        let killed = async {
+            if kill.await.is_err() {
+                std::future::pending().await
+            }
+        };
+        wait(pid, killed).await.map_err(failed)
     }
 }
 
@@ -44,20 +96,25 @@ pub fn command(arguments: &[String]) -> Result<Command, Failure> {
     Ok(command)
 }
 
-pub async fn run(service: &str, mut command: Command, kill: Kill) -> Result<ExitStatus, Failure> {
-    command.stdin(Stdio::null());
-    // Spawning returns only when the program is loaded, from whatever file system it is on.
-    let mut child = aside(|| tokio::process::Command::from(command).spawn())
-        .await
-        .flatten()
-        .map_err(|error| Failure::exec(service, error))?;
-    let status = tokio::select! {
-        status = child.wait() => status,
-        Ok(()) = kill => {
-            // It fails for a setuid program, which must be reaped all the same.
-            let _ = child.start_kill();
-            child.wait().await
+/// Spawning returns only when the program is loaded, from whatever file system it is on.
+pub async fn spawn(mut command: Command) -> io::Result<Pid> {
+    aside(move || command.spawn().map(|child| Pid::from_child(&child))).await.flatten()
+}
+
+/// Reaps a child, which is killed when `kill` is ready.
+pub async fn wait(pid: Pid, kill: impl Future<Output = ()>) -> io::Result<ExitStatus> {
+    let (mut ended, mut kill, mut is_killed) = (signal(SignalKind::child())?, std::pin::pin!(kill), false);
+    loop {
+        if let Some((_, status)) = rustix::process::waitpid(Some(pid), WaitOptions::NOHANG)? {
+            return Ok(ExitStatus::from_raw(status.as_raw()));
         }
-    };
-    status.map_err(|error| Failure::new("Failed", format_args!("Cannot wait for process {service}: {error}")))
+        tokio::select! {
+            _ = ended.recv() => {}
+            () = &mut kill, if !is_killed => {
+                // It fails for a setuid program, which must be reaped all the same.
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+                is_killed = true;
+            }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! DBUS_COOKIE_SHA1: a client proves that it can read a secret, without sending it.
 
+use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 use std::fmt;
 use subtle::ConstantTimeEq;
@@ -8,6 +9,7 @@ use subtle::ConstantTimeEq;
 pub const CONTEXT: &str = "org_freedesktop_general";
 
 /// A secret from the keyring, and the random bytes for one use of it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cookie {
     id: u32,
     /// In hexadecimal, which is how it is hashed.
@@ -28,7 +30,7 @@ impl fmt::Debug for Cookie {
 }
 
 /// What one client is asked.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Challenge(Cookie);
 
 impl Challenge {

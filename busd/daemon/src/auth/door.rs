@@ -3,6 +3,7 @@
 use super::{Cookie, decimal, keyring};
 use crate::privileges::{Account, Ids};
 use busway_config::Mechanism;
+use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -22,7 +23,25 @@ pub struct Door {
     failing: Cell<bool>,
 }
 
+/// Its part of the [state](crate::state).
+#[derive(Serialize, Deserialize)]
+pub struct SavedDoor {
+    guid: String,
+    mechanisms: Vec<Mechanism>,
+    allow_anonymous: bool,
+    owner: Option<Account>,
+}
+
 impl Door {
+    pub fn save(&self) -> SavedDoor {
+        let (guid, mechanisms) = (self.guid.clone(), self.mechanisms.clone());
+        SavedDoor { guid, mechanisms, allow_anonymous: self.allow_anonymous, owner: self.owner.clone() }
+    }
+
+    pub fn restore(saved: SavedDoor) -> Rc<Self> {
+        Self::new(&saved.guid, &saved.mechanisms, saved.allow_anonymous, saved.owner)
+    }
+
     /// An empty list of mechanisms stands for all.
     pub fn new(guid: &str, listed: &[Mechanism], allow_anonymous: bool, owner: Option<Account>) -> Rc<Self> {
         let mut mechanisms = vec![Mechanism::External, Mechanism::CookieSha1, Mechanism::Anonymous];

@@ -15,7 +15,7 @@ pub type Beginning = [u8; 12];
 pub struct Repairs {
     /// What must go to the front of these peers' queues.
     owed: Vec<(PeerId, Bytes)>,
-    count: u64,
+    pub count: u64,
 }
 
 impl Lanes {

@@ -4,6 +4,7 @@
 
 use busway_core::{PeerId, Reason};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 const MAX_REQUESTS: usize = 256;
 const MAX_AGE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
     User,
     Budget,
@@ -69,6 +70,10 @@ impl Refusals {
 
     pub fn of(&self, peer: PeerId) -> Option<Refusal> {
         self.peers.get(&peer).copied()
+    }
+
+    pub fn restore(&mut self, peer: PeerId, refusal: Option<Refusal>) {
+        self.peers.extend(refusal.map(|refusal| (peer, refusal)));
     }
 
     pub fn forget(&mut self, peer: PeerId) {

@@ -156,7 +156,7 @@ impl Lanes {
 
     /// Lets the router use the tables again. All who are told of the changes must be held by now.
     pub fn end_change(&mut self) {
-        if std::mem::take(&mut self.tables.changing) {
+        if !self.is_grounded && std::mem::take(&mut self.tables.changing) {
             let control = self.kernel.control();
             control.shape_count.store(if self.tables.missing.is_empty() {
                 self.tables.shapes as u64

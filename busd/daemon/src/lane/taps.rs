@@ -7,10 +7,10 @@ use busway_core::{Outgoing, PeerId, TapRule};
 use busway_loader::MappedRing;
 use busway_shared::lane::{Atomic, LaneId, NAME_WORDS};
 use busway_shared::source::Words;
-use busway_shared::tap::{Extent, TAPS, WOKEN, Wish};
+use busway_shared::tap::{Extent, TAPS, VERSION, WOKEN, Wish};
 use rustix::time::ClockId;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 /// A message whose recipients are still being found.
@@ -25,9 +25,11 @@ struct Sighting {
 #[derive(Default)]
 pub struct Taps {
     rings: [Option<MappedRing>; TAPS],
+    /// Of those rings, for a later program.
+    descriptors: [Option<OwnedFd>; TAPS],
     latest: Option<Sighting>,
     /// By the taps that have been closed.
-    lost_before: u64,
+    pub(super) lost_before: u64,
 }
 
 impl Taps {
@@ -66,6 +68,10 @@ impl Taps {
         }
     }
 
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = Option<&OwnedFd>> {
+        self.descriptors.iter().map(Option::as_ref)
+    }
+
     /// The totals for `GetStatus`.
     pub fn status(&self) -> Vec<(&'static str, u64)> {
         let open = || self.rings.iter().flatten();
@@ -76,10 +82,27 @@ impl Taps {
 
 impl Lanes {
     /// Takes a ring that the helper has put in a slot. The router fills it once it has rules.
-    pub fn open_tap(&mut self, slot: usize, ring: BorrowedFd<'_>, kept: usize) -> io::Result<()> {
-        self.taps.rings[slot].insert(MappedRing::new(ring)?).open(kept);
-        self.publish_taps();
+    pub fn open_tap(&mut self, slot: usize, ring: OwnedFd, kept: usize) -> io::Result<()> {
+        let mapped = MappedRing::new(ring.as_fd())?;
+        mapped.open(kept);
+        self.keep_tap(slot, mapped, ring);
         Ok(())
+    }
+
+    /// Takes a ring that an earlier program has filled.
+    pub(super) fn adopt_tap(&mut self, slot: usize, ring: OwnedFd) -> io::Result<()> {
+        let mapped = MappedRing::new(ring.as_fd())?;
+        if slot >= TAPS || mapped.version.load() != VERSION {
+            return Err(io::Error::other("its ring has another layout"));
+        }
+        self.kernel.adopt_tap(slot.try_into().map_err(io::Error::other)?, ring.as_fd())?;
+        self.keep_tap(slot, mapped, ring);
+        Ok(())
+    }
+
+    fn keep_tap(&mut self, slot: usize, mapped: MappedRing, ring: OwnedFd) {
+        (self.taps.rings[slot], self.taps.descriptors[slot]) = (Some(mapped), Some(ring));
+        self.publish_taps();
     }
 
     pub fn filter_tap(
@@ -100,6 +123,7 @@ impl Lanes {
     }
 
     pub fn close_tap(&mut self, slot: usize) {
+        self.taps.descriptors[slot] = None;
         if let Some(ring) = self.taps.rings[slot].take() {
             self.taps.lost_before = self.taps.lost_before.saturating_add(ring.lost.load());
             self.publish_taps();

@@ -21,7 +21,7 @@ use tracing::field::display;
 
 impl Peers {
     /// Holds a peer that is about to be sent something, and lists it for the next flush.
-    fn touch(&mut self, peer: PeerId) -> Option<(&mut Connection, Option<&mut Lanes>)> {
+    pub(super) fn touch(&mut self, peer: PeerId) -> Option<(&mut Connection, Option<&mut Lanes>)> {
         let connection = self.connections.get_mut(&peer)?;
         if !std::mem::replace(&mut connection.touched, true) {
             self.touched.push((peer, connection.outbox.backlog()));
@@ -211,6 +211,10 @@ impl Host for Peers {
 
     fn load_configuration(&mut self) {
         self.errands.push_back(Errand::Load);
+    }
+
+    fn reexecute(&mut self) {
+        self.errands.push_back(Errand::Reexecute);
     }
 
     fn start_service(&mut self, launch: Launch<'_>) {

@@ -76,10 +76,6 @@ impl Server {
         self.conclude(peer, outcome, taken)
     }
 
-    pub fn set_framing(&mut self, framing: Option<Framing>) {
-        self.peers.framing = framing;
-    }
-
     pub fn framing(&mut self) -> Option<&mut Framing> {
         self.peers.framing.as_mut()
     }
@@ -90,7 +86,7 @@ impl Server {
         let is_remote = !sys::is_unix(connection.socket.get_ref()).ok()?;
         is_remote.then(|| {
             sys::signal_urgent_data(connection.socket.get_ref());
-            connection.framed.insert(Framed::default()).bell.clone()
+            connection.framed.get_or_insert_with(Framed::default).bell.clone()
         })
     }
 
@@ -105,7 +101,10 @@ impl Server {
 
     /// Frees the mailbox and the unclaimed descriptors of a peer whose input has ended.
     pub fn end_input(&mut self, peer: PeerId) {
-        self.peers.connections.get_mut(&peer).into_iter().for_each(|one| one.inbox.strip());
+        self.peers.connections.get_mut(&peer).into_iter().for_each(|one| {
+            one.inbox.strip();
+            one.has_ended = true;
+        });
         self.count_unclaimed(peer, false);
         if let (Some(framing), Some(connection)) =
             (&mut self.peers.framing, self.peers.connections.get_mut(&peer))
@@ -157,6 +156,8 @@ impl Server {
         let is_open = matches!(connection.phase, Phase::Open { .. });
         let rest = if is_open && connection.inbox.has_message() {
             Rest::Perhaps
+        } else if let Some(rest) = connection.leave_retired_framer(closing) {
+            rest
         } else if let Some(framing) = &mut self.peers.framing
             && let Some(rest) = framing.collect(connection, closing, &mut self.scratch)?
         {

@@ -3,7 +3,7 @@
 use super::peers::Peers;
 use super::{Errand, Server};
 use busway_core::{TapId, TapOrder};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 impl Peers {
     pub(super) fn obey_tap(&mut self, order: TapOrder<'_>) {
@@ -26,9 +26,11 @@ impl Server {
     /// Answers the call that asked for a tap, with the helper's ring.
     pub fn open_tap(&mut self, id: TapId, kept: usize, ring: Result<OwnedFd, String>) {
         if let (true, Ok(lanes)) = (self.bus.awaits_tap(id), &mut self.peers.lanes) {
-            let ring = ring.and_then(|ring| match lanes.open_tap(id.slot, ring.as_fd(), kept) {
-                Ok(()) => Ok(ring),
-                Err(error) => Err(format!("cannot map its ring: {error}")),
+            let ring = ring.and_then(|ring| {
+                match ring.try_clone().and_then(|ours| lanes.open_tap(id.slot, ours, kept)) {
+                    Ok(()) => Ok(ring),
+                    Err(error) => Err(format!("cannot map its ring: {error}")),
+                }
             });
             self.bus.tap_opened(id, ring, &mut self.peers);
             self.commit(None);

@@ -29,6 +29,10 @@ impl<T: Copy + Ord + Hash> Timers<T> {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (T, Instant)> {
+        self.queue.iter().map(|&(deadline, token)| (token, deadline))
+    }
+
     pub fn next(&self) -> Option<Instant> {
         self.queue.first().map(|&(deadline, _)| deadline)
     }

@@ -1,13 +1,13 @@
 //! Loading the programs, within a bounded time, and opening the sockets that hand out lanes.
 
-use crate::helper::Helper;
+use crate::helper::{Helper, Views};
 use crate::listen::Listener;
 use crate::options::Accel;
 use crate::privileges::Ids;
 use crate::sys;
 use anyhow::{Context, Result, ensure};
-use busway_loader::Kernel;
 use std::num::NonZeroU16;
+use std::path::Path;
 use std::time::Duration;
 
 /// How long a boot waits for the programs, unless told otherwise. Clients of an inherited inline socket wait longer.
@@ -46,21 +46,20 @@ fn patience(accel: Accel, command_line: &str) -> Result<Duration> {
 /// Returns the listeners that it adds beside those of `plain` that have none in `inherited`.
 pub fn accelerate(
     accel: Accel,
-    user: Option<&Ids>,
+    (user, installed): (Option<&Ids>, &Path),
     plain: &[Listener],
     inherited: &[Listener],
-) -> Result<(Kernel, Helper, Vec<Listener>)> {
+) -> Result<(Views, Helper, Vec<Listener>)> {
     let has_tcp = plain.iter().any(|one| sys::is_unix(one).is_ok_and(|is_unix| !is_unix));
-    let (helper, handles) = Helper::start(user, has_tcp, patience(accel, &command_line())?)?;
-    let kernel = Kernel::open(handles).context("cannot open the maps that the helper made")?;
+    let (helper, views) = Helper::start(user, has_tcp, installed, patience(accel, &command_line())?)?;
     let added = alone(plain, inherited)
         .filter_map(|one| one.bind_inline().transpose())
         .collect::<Result<Vec<_>>>()?;
     ensure!(
-        !(added.is_empty() && inherited.is_empty()) || helper.framer.is_some(),
+        !(added.is_empty() && inherited.is_empty()) || views.framer.is_some(),
         "it listens only at abstract and TCP addresses, which have no lane; add one with a path"
     );
-    Ok((kernel, helper, added))
+    Ok((views, helper, added))
 }
 
 /// Those of `plain` beside which the service manager keeps no inline socket.

@@ -9,9 +9,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 
 #[derive(Debug)]
-pub struct PidFile(PathBuf);
+pub struct PidFile(pub PathBuf);
 
 impl PidFile {
+    /// The file of an earlier program of this process.
+    pub fn adopt(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
             remove_stale(path)?;

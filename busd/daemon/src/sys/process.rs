@@ -1,8 +1,9 @@
 //! What a process inherits: descriptors by number, and the environment.
 //!
-//! All of this is for the start-up alone, while the process has one thread.
+//! All of this but [`bequeath`] is for a process that has one thread.
 
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::Pid;
 use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{env, fs, io};
@@ -26,6 +27,40 @@ pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
 pub fn close_inherited(number: RawFd) {
     // SAFETY: it was open before we opened any, so nothing in this process owns it.
     unsafe { libc::close(number) };
+}
+
+/// Takes a descriptor that the state says was left open for this program. Each is named once.
+pub fn adopt(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: it only sets a flag, and fails for a number that is not open.
+    if number < 3 || unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+        return Err(io::Error::other(format!("descriptor {number} was not passed")));
+    }
+    // SAFETY: it was open before we opened any, so nothing in this process owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// Says whether a descriptor stays open in the program that this process executes next.
+pub fn bequeath(number: RawFd, stays: bool) {
+    // SAFETY: it only sets a flag, and fails for a number that is not open.
+    unsafe { libc::fcntl(number, libc::F_SETFD, if stays { 0 } else { libc::FD_CLOEXEC }) };
+}
+
+/// Makes a further child of this process's parent, which runs `work` and then exits.
+pub fn fork_sibling(work: impl FnOnce()) -> io::Result<Pid> {
+    // SAFETY: without a stack or a shared resource this is a fork, and no other thread can hold a lock.
+    match unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT | libc::SIGCHLD, 0, 0, 0, 0) } {
+        0 => {
+            work();
+            // SAFETY: it ends the process without running anything of the parent's.
+            unsafe { libc::_exit(1) }
+        }
+        pid => pid
+            .try_into()
+            .ok()
+            .filter(|&pid| pid > 0)
+            .and_then(Pid::from_raw)
+            .ok_or_else(io::Error::last_os_error),
+    }
 }
 
 /// Keeps all but the standard descriptors from the programs that we start.

@@ -2,9 +2,9 @@
 
 use super::lobby::{Guest, Lobby, Move, Origin, Party};
 use super::{Daemon, SHORTAGE_PAUSE, peer};
-use crate::connection::{Connection, hang_up};
+use crate::connection::{Connection, INPUT, hang_up};
 use crate::{closing, sys};
-use busway_core::Descriptor;
+use busway_core::{Descriptor, PeerId};
 use rustix::net::SocketFlags;
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -56,14 +56,20 @@ fn party_of(connection: &Connection) -> Party {
 
 /// Serves a new connection, now or when its turn comes.
 pub fn admit(daemon: &Rc<Daemon>, socket: AsyncFd<Descriptor>, inline: bool) {
-    let accepted = daemon.with(|server| {
-        let peer = server.accept(Rc::new(socket));
-        let peer = peer.inspect_err(|error| tracing::warn!("cannot tell who connected: {error}")).ok()?;
-        Some(Guest { peer, party: party_of(server.connection(peer)?), inline })
-    });
-    if let Some(guest) = accepted {
-        daemon.reception.lobby.borrow_mut().arrive(guest, Instant::now());
-        usher(daemon);
+    match daemon.with(|server| server.accept(Rc::new(socket), inline)) {
+        Ok(peer) => readmit(daemon, peer),
+        Err(error) => tracing::warn!("cannot tell who connected: {error}"),
+    }
+}
+
+/// Serves a connection that the server has. One without a name waits for its turn.
+pub fn readmit(daemon: &Rc<Daemon>, peer: PeerId) {
+    match daemon.with(|server| server.connection(peer).filter(|one| !one.named).map(party_of)) {
+        Some(party) => {
+            daemon.reception.lobby.borrow_mut().arrive(Guest { peer, party }, Instant::now());
+            usher(daemon);
+        }
+        None => drop(spawn_local(peer::serve(daemon.clone(), peer, None))),
     }
 }
 
@@ -80,7 +86,7 @@ pub fn usher(daemon: &Rc<Daemon>) {
     while let Some(next) = next_move() {
         match next {
             Move::Seat(guest) => {
-                spawn_local(peer::serve(daemon.clone(), guest, Incomplete(daemon.clone(), guest)));
+                spawn_local(peer::serve(daemon.clone(), guest.peer, Some(Incomplete(daemon.clone(), guest))));
             }
             Move::Unseat(Guest { peer, .. }) => daemon.with(|server| {
                 server.log(peer, "disconnecting", &why);
@@ -122,7 +128,7 @@ pub async fn accept(daemon: Rc<Daemon>, listener: AsyncFd<OwnedFd>, inline: bool
         let accepted = listener
             .async_io(Interest::READABLE, |socket| Ok(rustix::net::accept_with(socket, flags)?))
             .await;
-        let socket = accepted.and_then(|socket| sys::watch(wrap(socket), peer::INPUT));
+        let socket = accepted.and_then(|socket| sys::watch(wrap(socket), INPUT));
         match socket {
             Ok(_) if turns_away => {}
             Ok(socket) => {

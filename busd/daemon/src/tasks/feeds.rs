@@ -2,13 +2,17 @@
 
 use super::Daemon;
 use super::backoff::Backoff;
-use crate::helper::Request;
+use crate::helper::{Request, exactly};
 use busway_core::FeedId;
 use std::rc::Rc;
 
 pub async fn open(daemon: Rc<Daemon>, id: FeedId) {
     let can_filter = daemon.with(|server| server.feeds().publisher.is_some());
-    let filtered = if can_filter { daemon.stock.ask(Request::Feed).await.ok() } else { None };
+    let filtered = if can_filter {
+        exactly(daemon.stock.ask(Request::Feed).await).ok().map(|[socket]| socket)
+    } else {
+        None
+    };
     daemon.with(|server| server.open_feed(id, filtered));
 }
 

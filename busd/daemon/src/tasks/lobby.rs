@@ -41,8 +41,6 @@ impl Party {
 pub struct Guest {
     pub peer: PeerId,
     pub party: Party,
-    /// It came to the socket that hands out lanes.
-    pub inline: bool,
 }
 
 /// What the lobby wants done.
@@ -172,7 +170,7 @@ mod tests {
 
     fn guest(peer: u64, uid: u32, pid: u32) -> Guest {
         let party = Party { uid: Some(uid), origin: Origin::Process(pid) };
-        Guest { peer: PeerId(peer.try_into().unwrap()), party, inline: false }
+        Guest { peer: PeerId(peer.try_into().unwrap()), party }
     }
 
     /// With two seats, and room for two to wait.

@@ -4,15 +4,15 @@ use super::Daemon;
 use super::accept::Incomplete;
 use super::backoff::Backoff;
 use super::hand_over::hand_over;
-use super::lobby::Guest;
-use crate::connection::hang_up;
+use crate::connection::{Connection, INPUT, hang_up};
 use crate::lane::{HOLD_DEADLINE, Settled};
 use crate::server::{Input, Server};
 use busway_core::{Descriptor, PeerId};
+use busway_shared::lane::LaneId;
 use std::rc::Rc;
 use std::time::Duration;
+use tokio::io::Ready;
 use tokio::io::unix::AsyncFd;
-use tokio::io::{Interest, Ready};
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
@@ -22,38 +22,14 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 /// How long the framer may take over the last bytes of a peer that has hung up.
 const PARSE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// What a peer's socket is watched for. The error of a parser that steps aside may be all that tells of its bytes:
-/// until that run ends the kernel overcounts what has been read, so the socket looks empty, and no later wake-up comes.
-pub const INPUT: Interest = Interest::READABLE.add(Interest::PRIORITY).add(Interest::ERROR);
-
 /// `incomplete` is the connection's place among those that have yet to say Hello.
-pub async fn serve(daemon: Rc<Daemon>, Guest { peer, inline, .. }: Guest, incomplete: Incomplete) {
-    let Some(socket) = daemon.with(|server| Some(server.connection(peer)?.socket.clone())) else { return };
-    let patience = daemon.with(|server| server.settings.auth_timeout);
-
-    let bell = daemon.with(|server| server.offer_to_framer(peer));
-    let mut far_end = None;
-    let arrival = async {
-        if inline {
-            far_end = Some(hand_over(&daemon, peer, &socket).await?);
-        }
-        read(&daemon, peer, &socket, bell.as_deref(), |server| {
-            server.connection(peer).is_some_and(|connection| connection.named)
-        })
-        .await
-    };
-    let arrival = tokio::time::timeout(patience, arrival).await;
-    incomplete.vacate();
-    match arrival {
-        Ok(Some(())) => drop(read(&daemon, peer, &socket, bell.as_deref(), |_| false).await),
-        Ok(None) => {}
-        Err(_) => daemon.with(|server| {
-            server.log(
-                peer,
-                "disconnecting",
-                &"it did not say Hello within auth_timeout; raise that <limit> to wait longer",
-            )
-        }),
+pub async fn serve(daemon: Rc<Daemon>, peer: PeerId, incomplete: Option<Incomplete>) {
+    let state = daemon.with(|server| server.connection(peer).map(|one| (one.socket.clone(), one.has_ended)));
+    let Some((socket, has_ended)) = state else { return };
+    if has_ended {
+        incomplete.into_iter().for_each(Incomplete::vacate);
+    } else {
+        converse(&daemon, peer, &socket, incomplete).await;
     }
 
     daemon.with(|server| server.end_input(peer));
@@ -67,12 +43,50 @@ pub async fn serve(daemon: Rc<Daemon>, Guest { peer, inline, .. }: Guest, incomp
     daemon.with(|server| server.disconnect(peer));
     // A task that retries its output may hold a duplicate.
     hang_up(socket.get_ref());
-    drop((socket, far_end));
+    drop(socket);
     if let Some(lane) = lane {
-        Backoff::until(HOLD_DEADLINE, |overdue| daemon.with(|server| server.evict(lane, overdue))).await;
-        let vacate =
-            |overdue| daemon.with(|server| server.lanes().is_none_or(|lanes| lanes.vacate(lane, overdue)));
-        Backoff::until(DRAIN_DEADLINE, vacate).await;
+        free_lane(daemon, lane, false).await;
+    }
+}
+
+/// Gives the lane of a peer that has left back, once nothing is under way and its client has had time to read.
+pub async fn free_lane(daemon: Rc<Daemon>, lane: LaneId, is_evicted: bool) {
+    Backoff::until(HOLD_DEADLINE, |overdue| is_evicted || daemon.with(|server| server.evict(lane, overdue)))
+        .await;
+    let vacate =
+        |overdue| daemon.with(|server| server.lanes().is_none_or(|lanes| lanes.vacate(lane, overdue)));
+    Backoff::until(DRAIN_DEADLINE, vacate).await;
+}
+
+/// Deals with all of a peer's input.
+async fn converse(
+    daemon: &Rc<Daemon>,
+    peer: PeerId,
+    socket: &Rc<AsyncFd<Descriptor>>,
+    incomplete: Option<Incomplete>,
+) {
+    let patience = daemon.with(|server| server.settings.auth_timeout);
+    let bell = daemon.with(|server| server.offer_to_framer(peer));
+    let mut _far_end = None;
+    let arrival = async {
+        _far_end = hand_over(daemon, peer, socket).await?;
+        read(daemon, peer, socket, bell.as_deref(), |server| {
+            server.connection(peer).is_some_and(|connection| connection.named)
+        })
+        .await
+    };
+    let arrival = tokio::time::timeout(patience, arrival).await;
+    incomplete.into_iter().for_each(Incomplete::vacate);
+    match arrival {
+        Ok(Some(())) => drop(read(daemon, peer, socket, bell.as_deref(), |_| false).await),
+        Ok(None) => {}
+        Err(_) => daemon.with(|server| {
+            server.log(
+                peer,
+                "disconnecting",
+                &"it did not say Hello within auth_timeout; raise that <limit> to wait longer",
+            )
+        }),
     }
 }
 
@@ -90,10 +104,14 @@ async fn read(
     enough: impl Fn(&Server) -> bool,
 ) -> Option<()> {
     let mut waiting = None;
+    // What an earlier program had read makes no socket ready.
+    let mut has_leftovers =
+        daemon.with(|server| server.connection(peer).is_some_and(Connection::has_leftovers));
     while let Some(deadline) =
         daemon.with(|server| (!enough(server)).then(|| server.descriptor_deadline(peer)))
     {
         let ready = match (deadline, bell) {
+            _ if has_leftovers => None,
             (None, None) => Some(socket.ready(INPUT).await.ok()?),
             (Some(deadline), _) => timeout_at(deadline, socket.ready(INPUT)).await.ok().transpose().ok()?,
             (None, Some(bell)) => tokio::select! {
@@ -109,6 +127,8 @@ async fn read(
             let cookie = door.cookie().await;
             input = daemon.with(|server| server.supply_cookie(peer, cookie));
         }
+        has_leftovers &= input != Input::Drained
+            && daemon.with(|server| server.connection(peer).is_some_and(Connection::has_leftovers));
         // The socket stays ready until it is drained, and the bell must do the same.
         if let Some(bell) = bell.filter(|_| ready.is_none() && input != Input::Drained) {
             bell.notify_one();

@@ -3,7 +3,6 @@
 
 use super::Daemon;
 use crate::aside::aside;
-use crate::options::Source;
 use crate::server::Server;
 use crate::sys;
 use std::cell::{Cell, RefCell};
@@ -12,13 +11,16 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::spawn_local;
 
 /// How long after a change the bus reloads. A package brings its files in a burst.
 const SETTLING: Duration = Duration::from_millis(50);
 
+#[derive(Default)]
 pub struct Reloader {
-    source: Source,
+    /// Held during a load, and by whoever needs none to happen.
+    turn: Mutex<()>,
     /// A change has been noticed, and its reload is yet to be asked for.
     settling: Cell<bool>,
     /// What the last load had to say. Any client may ask for a reload, so the log tells only what is new.
@@ -26,8 +28,13 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub fn new(source: Source) -> Self {
-        Self { source, settling: Cell::new(false), complaints: RefCell::default() }
+    pub async fn turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().await
+    }
+
+    /// Whether a change is known that the core has not been told of.
+    pub fn is_due(&self) -> bool {
+        self.settling.get()
     }
 
     fn complain(&self, complaints: Vec<String>) {
@@ -73,7 +80,8 @@ pub fn soon(daemon: &Rc<Daemon>) {
 }
 
 pub async fn load(daemon: Rc<Daemon>) {
-    let source = daemon.reloader.source.clone();
+    let _turn = daemon.reloader.turn().await;
+    let source = daemon.origin.source.clone();
     let (previous, quotas) = daemon.with(|server| (server.history(), server.quotas.clone()));
     let load = move || {
         let mut config = source.load_after(Some(&previous)).map_err(io::Error::other)?;

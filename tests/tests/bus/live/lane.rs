@@ -8,14 +8,7 @@ pub fn register(suite: &mut Suite) {
     add!(suite, Target::INLINE, [the_kernel_carries_what_is_watched, every_command_tells_of_its_losses]);
 }
 
-fn require_tap(bus: &Bus) {
-    if !has_tap(bus) {
-        skip("this bus has no tap");
-    }
-}
-
 fn the_kernel_carries_what_is_watched(bus: &Bus) {
-    require_tap(bus);
     let [mut caller, mut callee] = bus.clients();
     for command in [&["monitor"][..], &["top", "-d1h"], &["metrics", "--duration=1h"], &["capture"]] {
         let process = watch(bus, command);
@@ -33,7 +26,6 @@ fn the_kernel_carries_what_is_watched(bus: &Bus) {
 
 fn every_command_tells_of_its_losses(bus: &Bus) {
     const SENT: u64 = 5000;
-    require_tap(bus);
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("bus.pcapng");
     let mut sender = bus.client();

@@ -1,0 +1,34 @@
+//! `busdctl reexec`: replaces the running bus with the installed one, and returns when that serves.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, bail};
+use zbus::fdo;
+
+use crate::bus::{Bus, ask_busway, standard};
+
+#[derive(clap::Args)]
+pub struct Reexec {}
+
+impl Reexec {
+    pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
+        bus.with_connection(async |connection| {
+            let error = match ask_busway::<()>(connection, "org.busway.Bus1", "Reexecute", &()).await {
+                Ok(Some(())) => return Ok(ExitCode::SUCCESS),
+                Ok(None) => bail!(
+                    "this bus cannot be re-executed: it is not Busway, or too old; only a restart replaces it"
+                ),
+                Err(error) => error,
+            };
+            Err(match standard(&error) {
+                Some(fdo::Error::Failed(why) | fdo::Error::LimitsExceeded(why)) => anyhow!("{why}"),
+                Some(fdo::Error::AccessDenied(why)) => {
+                    anyhow!(
+                        "only root and the bus's own user may re-execute it, if its policy lets them: {why}"
+                    )
+                }
+                _ => anyhow!("cannot re-execute the bus: {error}"),
+            })
+        })
+    }
+}
