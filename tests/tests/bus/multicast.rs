@@ -1,6 +1,7 @@
 //! Broadcasts with several recipients: those that the router carries, and those that it leaves to the daemon.
 
 mod repair;
+mod shortage;
 
 use busway_shared::lane::{FLOOD, Recipients};
 use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
@@ -29,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     );
     add!(suite, Target::INLINE, [the_daemon_sleeps_through_multicasts]);
     repair::register(suite);
+    shortage::register(suite);
 }
 
 fn news() -> Message {

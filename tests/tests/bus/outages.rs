@@ -3,7 +3,7 @@
 mod clients;
 mod log;
 mod maps;
-mod tcp_memory;
+pub mod tcp_memory;
 
 use std::io::ErrorKind;
 

@@ -22,13 +22,13 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Keeps the machine beyond its limit until it is dropped.
-struct Shortage {
+pub struct Shortage {
     before: String,
     _hogs: Vec<[TcpStream; 2]>,
 }
 
 impl Shortage {
-    fn begin() -> Self {
+    pub fn begin() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let hog = |_| {
             let mut near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -84,12 +84,16 @@ fn the_daemon_lane_goes_on_and_the_inline_lane_loses_nothing(target: Target) {
 }
 
 /// As under systemd. There each lane socket has a reserve.
-fn in_a_memory_cgroup_lanes_go_on_too(target: Target) {
+pub fn start_in_a_memory_cgroup(target: Target) -> Bus {
     if fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").is_err() {
         skip("there is no memory controller at /sys/fs/cgroup");
     }
     let script = r#"cd /sys/fs/cgroup && mkdir -p busway && echo $$ > busway/cgroup.procs && exec "$@""#;
-    let bus = start_after(Setup::new(target), script);
+    start_after(Setup::new(target), script)
+}
+
+fn in_a_memory_cgroup_lanes_go_on_too(target: Target) {
+    let bus = start_in_a_memory_cgroup(target);
     let mut pair = Bystanders::new(&bus);
     pair.assert_served();
 
