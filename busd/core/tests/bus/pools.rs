@@ -104,6 +104,25 @@ fn anonymous_peers_are_not_one_user() {
 }
 
 #[test]
+fn an_anonymous_peer_does_not_see_how_busy_another_is() {
+    let (mut world, []) = pool();
+    let [a, b] = [(); 2].map(|()| world.join_as(busway_core::Credentials { uid: None, ..user(0) }, true));
+    world.request(a, POOL, 0);
+    let shown = [a, b].map(|peer| world.ask(peer, Draft::driver("org.busway.Inspect1.ListPools")).remove(0));
+    assert_eq!(shown.each_ref().map(|list| list.contains(":1.0")), [true, false], "{shown:?}");
+}
+
+#[test]
+fn a_member_whose_queue_is_full_does_not_draw_the_calls() {
+    let (mut world, [stuck, healthy]) = pool();
+    let [caller] = world.join();
+    world.fill_queue(stuck);
+    (1..=10).for_each(|serial| world.send(caller, Draft::call(POOL, serial)));
+    assert_eq!(world.heard(caller), NOTHING);
+    assert_eq!(world.take(healthy).len(), 10);
+}
+
+#[test]
 fn a_former_pool_of_one_is_an_ordinary_name_again() {
     let (mut world, [a]) = pool();
     let [b] = world.join();
