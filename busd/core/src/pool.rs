@@ -116,7 +116,9 @@ impl Bus {
             let first = (message.summary.serial as usize).checked_rem(members().count())?;
             return members().skip(first).chain(members().take(first)).min_by_key(|&member| {
                 let Workload { pending, is_leaving, .. } = host.workload(member);
-                (is_leaving, Some(member) == from, pending + self.replies.owed_by(member) as u64)
+                // A refused call is pending nowhere, so such a member would draw them all.
+                let is_full = host.backlog(member).check_room(&self.settings.limits).is_err();
+                (is_leaving || is_full, Some(member) == from, pending + self.replies.owed_by(member) as u64)
             });
         }
         let answered = from.zip(message.reply_serial()).and_then(|(callee, serial)| {

@@ -72,6 +72,10 @@ fn parse(line: &str) -> Json {
     serde_json::from_str(line).expect(line)
 }
 
+fn has_tap(bus: &Bus) -> bool {
+    bus.target().is_accelerated()
+}
+
 /// dbus-broker does not, so there nobody knows who gets a broadcast.
 fn lists_rules(bus: &Bus) -> bool {
     let question = Message::driver("GetAllMatchRules").interface("org.freedesktop.DBus.Debug.Stats");

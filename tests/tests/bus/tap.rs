@@ -275,7 +275,7 @@ fn only_who_may_monitor_gets_a_tap(bus: &Bus) {
     let mut client = bus.client();
     assert_eq!(client.call(open_call("member=", 100)).error_name(), "MatchRuleInvalid");
     assert_eq!(client.call(open_call("", 15)).error_name(), "InvalidArgs");
-    bus.reconfigure(&default_policy(r#"<deny send_member="BecomeMonitor"/>"#));
+    bus.reconfigure(&default_policy(r#"<deny send_interface="org.freedesktop.DBus.Monitoring"/>"#));
     assert_eq!(client.call(open_call("", 100)).error_name(), "AccessDenied");
 }
 

@@ -346,7 +346,9 @@ fn a_call_times_out_although_its_timer_was_set_before(target: Target) {
 fn a_change_of_the_configuration_takes_effect(target: Target) {
     let bus = Bus::start(target);
     let [mut caller, mut callee] = bus.clients();
-    bus.write_local(&crate::policy::default_policy(r#"<deny send_member="Forbidden"/>"#));
+    bus.write_local(&crate::policy::default_policy(
+        r#"<deny send_interface="com.example.Test" send_member="Forbidden"/>"#,
+    ));
     reexecute(&bus);
     assert_eq!(caller.call(Message::call(&callee.name(), "Forbidden")).error_name(), "AccessDenied");
     caller.round_trip(&mut callee);

@@ -10,8 +10,13 @@ pub(super) fn list(bus: &mut Bus, call: &mut Call<'_>) -> Result<Writer, Error> 
     call.host.make_way();
     let sees_all = bus.check_oversight(call.from, "another user's pool").is_ok();
     let uid = bus.peers.uid(call.from);
-    let is_shown =
-        |name: &&str| sees_all || bus.names.owner(name).is_none_or(|owner| bus.peers.uid(owner) == uid);
+    let is_shown = |name: &&str| {
+        sees_all
+            || bus
+                .names
+                .owner(name)
+                .is_none_or(|owner| owner == call.from || uid.is_some() && bus.peers.uid(owner) == uid)
+    };
     let mut body = Writer::default();
     body.array(8, bus.pools.names().filter(is_shown), |body, name| {
         body.string(name);
