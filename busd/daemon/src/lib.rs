@@ -77,7 +77,7 @@ fn run(options: &Options) -> Result<ExitCode> {
         helper::serve(options)?;
     } else if options.network_helper {
         log::start(options.sinks(false));
-        network::serve(options.helper_user.as_ref())?;
+        network::serve(options)?;
     } else if options.launcher {
         log::start(Sinks::Stderr);
         activation::launcher::serve(options)?;

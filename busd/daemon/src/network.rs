@@ -5,6 +5,7 @@
 
 use crate::listen::Listener;
 use crate::log::Sinks;
+use crate::options::Options;
 use crate::privileges::{self, Ids};
 use crate::state::Origin;
 use crate::tasks::Daemon;
@@ -35,6 +36,13 @@ pub struct Network {
 /// Their part of the [state](crate::state).
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct Saved;
+
+impl Saved {
+    /// Whether this program can take over from it.
+    pub fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
 
 impl Network {
     /// Starts the service, or lets a restored one go on. The daemon has dropped its privileges by now.
@@ -133,11 +141,11 @@ fn places(listener: &Listener) -> Vec<SocketAddr> {
     bound.into_iter().chain(other).collect()
 }
 
-pub fn serve(user: Option<&Ids>) -> Result<()> {
+pub fn serve(options: &Options) -> Result<()> {
     let _ = rustix::thread::set_name(c"busd-network");
     let mut _log = None;
     busway_shaper::be_helper(|kept| {
-        privileges::drop_all_but(kept, user)?;
+        privileges::drop_all_but(kept, options.helper_user.as_ref())?;
         // Waiting for the log, it would leave the interfaces throttled.
         _log = Some(crate::log::detach());
         // The daemon runs as the same user, and must not reach the programs by tracing this process.
