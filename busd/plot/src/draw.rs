@@ -19,7 +19,7 @@ const LABELS_WIDTH: i32 = 64;
 const MAX_LABEL: usize = 100;
 
 /// The first seven stay distinct for readers who confuse red and green.
-const COLOURS: [RGBColor; MAX_NAMES] = [
+pub const COLOURS: [RGBColor; MAX_NAMES] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -216,12 +216,12 @@ impl Legend {
     }
 }
 
-fn font(size: i32, anchor: HPos) -> TextStyle<'static> {
+pub fn font(size: i32, anchor: HPos) -> TextStyle<'static> {
     TextStyle::from(("sans-serif", size)).pos(Pos::new(anchor, VPos::Center))
 }
 
 /// plotters escapes markup, but not the characters that XML cannot hold at all.
-fn label(text: &str) -> String {
+pub fn label(text: &str) -> String {
     let is_barred = |character: char| character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}');
     text.chars()
         .take(MAX_LABEL)
