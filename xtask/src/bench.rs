@@ -2,11 +2,19 @@
 //!
 //! Each round visits every route in turn, so that a change in the machine's mood touches all alike.
 
+mod bmc;
+mod boot;
+mod capture;
+mod chart;
 mod feed;
+mod footprint;
+mod policy;
+mod properties;
 mod report;
 mod routes;
 mod rules;
 mod scale;
+mod scheduling;
 mod sd_bus;
 mod staged;
 mod tcp;
@@ -20,7 +28,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use self::report::{Row, Sample};
+use self::policy::Policy;
+use self::report::{MICROS, Row, Sample};
 use self::routes::{Buses, Route};
 use crate::cargo::{self, Binaries};
 use crate::packages::{self, Package};
@@ -47,6 +56,12 @@ pub struct Args {
     /// Print one JSON object instead of the table
     #[arg(long)]
     json: bool,
+    /// Time nothing: draw these rows of a file from --json, and write the SVG to standard output
+    #[arg(long, value_names = ["FILE", "ROW"], num_args = 1.., exclusive = true)]
+    chart: Vec<String>,
+    /// Time nothing: boot Debian in QEMU, and write the pcap file that `boot` replays to standard output
+    #[arg(long, exclusive = true)]
+    capture_boot: bool,
     /// What to time; all of them by default
     #[arg(value_name = "WORKLOAD", value_parser = clap::builder::PossibleValuesParser::new(parts().map(|part| part.name)))]
     workloads: Vec<String>,
@@ -62,14 +77,33 @@ struct Part {
 }
 
 /// Each file's benchmarks, in the order of the report.
-const PARTS: &[&[Part]] =
-    &[sd_bus::PARTS, staged::PARTS, zbus::PARTS, feed::PARTS, tcp::PARTS, rules::PARTS, scale::PARTS];
+const PARTS: &[&[Part]] = &[
+    sd_bus::PARTS,
+    staged::PARTS,
+    zbus::PARTS,
+    feed::PARTS,
+    tcp::PARTS,
+    rules::PARTS,
+    scale::PARTS,
+    properties::PARTS,
+    bmc::PARTS,
+    boot::PARTS,
+    scheduling::PARTS,
+    footprint::PARTS,
+    capture::PARTS,
+];
 
 fn parts() -> impl Iterator<Item = &'static Part> {
     PARTS.iter().copied().flatten()
 }
 
 pub fn main(args: &Args) -> Result<()> {
+    if let [file, rows @ ..] = &args.chart[..] {
+        return chart::print(file.as_ref(), rows);
+    }
+    if args.capture_boot {
+        return crate::vm::capture::print();
+    }
     let pinned = cpu_set(&args.cpus)?;
     packages::check(PACKAGES)?;
     let binaries = Binaries::get()?;
@@ -113,6 +147,15 @@ fn program(name: &str) -> Result<PathBuf> {
     given.filter(|path| path.exists()).map_or_else(|| cargo::build_release(name, &[]), Ok)
 }
 
+/// If so, says that the part `name` is left out.
+fn lacks_root(name: &str, purpose: &str) -> bool {
+    let lacks = !rustix::process::geteuid().is_root();
+    if lacks {
+        eprintln!("xtask: leaving out {name}: it takes root {purpose}");
+    }
+    lacks
+}
+
 fn cpu_set(cpus: &[usize]) -> Result<Option<CpuSet>> {
     let mut set = CpuSet::new();
     for &cpu in cpus {
@@ -149,13 +192,32 @@ impl Bench {
         routes: &[Route],
         mut sample: impl FnMut(&mut Self, Route) -> Result<Sample>,
     ) -> Result<Vec<Row>> {
-        let mut samples: Vec<_> = routes.iter().map(|&route| (route, Vec::new())).collect();
+        self.compare_all([(name, MICROS)], routes, |bench, route| Ok([sample(bench, route)?]))
+    }
+
+    /// The same where one run gives several figures, each with its name and unit.
+    fn compare_all<const N: usize>(
+        &mut self,
+        figures: [(&'static str, &'static str); N],
+        routes: &[Route],
+        mut sample: impl FnMut(&mut Self, Route) -> Result<[Sample; N]>,
+    ) -> Result<Vec<Row>> {
+        let mut taken = figures.map(|_| routes.iter().map(|&route| (route, Vec::new())).collect::<Vec<_>>());
         for _ in 0..self.rounds {
-            for (route, taken) in &mut samples {
-                taken.push(sample(self, *route).with_context(|| format!("on {}", route.name()))?);
+            for (index, &route) in routes.iter().enumerate() {
+                let samples = sample(self, route).with_context(|| format!("on {}", route.name()))?;
+                taken.iter_mut().zip(samples).for_each(|(taken, sample)| taken[index].1.push(sample));
             }
         }
-        Ok(report::summarise(name, &samples))
+        Ok(report::summarise_all(figures, taken))
+    }
+
+    /// Does `work` on new buses. The usual ones stop meanwhile, or they would share their pages with those.
+    fn under<T>(&mut self, policy: Policy, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.buses = Buses::under(policy, &self.binaries, self.privileges)?;
+        let result = work(self)?;
+        self.buses = Buses::start(&self.binaries, self.privileges)?;
+        Ok(result)
     }
 
     /// The part's load, to be run on the bus at `address`.

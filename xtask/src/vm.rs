@@ -3,6 +3,7 @@
 //! Older kernels verify and redirect differently from new ones, so loading on the host proves little.
 
 mod boot;
+pub mod capture;
 mod guest;
 mod kernel;
 

@@ -1,7 +1,10 @@
 //! What the loads of `cargo xtask bench` share. Each is a program in `src/bin`, run as
 //! `PROGRAM KIND ADDRESS COUNT BYTES WIDTH`, which prints the microseconds that one operation took.
 
+pub mod client;
+pub mod properties;
 pub mod stage;
+pub mod value;
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,6 +16,9 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 
 /// A lost message would otherwise stop the run for good.
 const DEADLINE: Duration = Duration::from_secs(120);
+
+/// How many signals are sent before the listeners must catch up, so that no bus's queue overflows.
+const BURST: u32 = 32;
 
 /// The command line. Each program says what its kinds are, and what the width means to them.
 pub struct Args {
@@ -35,6 +41,10 @@ impl Args {
         renew_deadline();
         let payload = (0..=250).cycle().take(bytes.parse()?).collect();
         Ok(Self { kind, address, count: count.parse()?, payload, width: width.parse()? })
+    }
+
+    pub fn ends_burst(&self, number: u32) -> bool {
+        (number + 1).is_multiple_of(BURST) || number + 1 == self.count
     }
 
     /// Prints the result, given the time of all operations.
@@ -73,6 +83,11 @@ impl Party {
 
     pub fn wait(&mut self) -> Result<()> {
         self.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]).context("another party failed")
+    }
+
+    /// Fails if it has ended.
+    pub fn check(&mut self) -> Result<()> {
+        self.0.try_wait()?.map_or(Ok(()), |status| bail!("another party ended ({status})"))
     }
 
     /// What it passes to [`stage::tell_and_stay`].

@@ -35,7 +35,7 @@ pub fn now() -> f64 {
     time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
 }
 
-pub fn percentile(mut values: Vec<f64>, percent: usize) -> Result<f64> {
+pub fn percentile(mut values: Vec<f64>, permille: usize) -> Result<f64> {
     values.sort_by(f64::total_cmp);
-    values.get(values.len() * percent / 100).copied().context("there was no operation")
+    values.get(values.len() * permille / 1000).copied().context("there was no operation")
 }

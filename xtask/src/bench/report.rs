@@ -1,8 +1,12 @@
 //! From samples to medians and ratios, as a table or as JSON.
 
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::routes::Route;
+
+/// The unit of most figures.
+pub const MICROS: &str = "us";
 
 /// One run, or the median of several. Only busd has wake-ups and a share.
 #[derive(Clone, Copy)]
@@ -27,14 +31,13 @@ pub struct Row {
     /// How many times faster this route is than each of the two.
     vs_dbus_daemon: Option<f64>,
     vs_dbus_broker: Option<f64>,
-    /// Unless the figure is in µs.
-    unit: Option<&'static str>,
+    unit: &'static str,
 }
 
 impl Row {
     /// For a figure in another unit, which is also its key in JSON.
     pub fn counting(self, unit: &'static str) -> Self {
-        Self { unit: Some(unit), ..self }
+        Self { unit, ..self }
     }
 }
 
@@ -45,6 +48,8 @@ pub fn summarise(workload: &'static str, samples: &[(Route, Vec<Sample>)]) -> Ve
     };
     let row = |(route, taken): &(Route, Vec<Sample>)| {
         let own = micros(*route)?;
+        // There is none to a figure of nothing, such as the other buses' maps.
+        let ratio = |other| micros(other).map(|other| other / own).filter(|ratio| ratio.is_normal());
         Some(Row {
             workload,
             route: *route,
@@ -53,12 +58,31 @@ pub fn summarise(workload: &'static str, samples: &[(Route, Vec<Sample>)]) -> Ve
                 wakeups: median(taken.iter().filter_map(|sample| sample.wakeups)),
                 kernel_share: median(taken.iter().filter_map(|sample| sample.kernel_share)),
             },
-            vs_dbus_daemon: micros(Route::DbusDaemon).map(|other| other / own),
-            vs_dbus_broker: micros(Route::DbusBroker).map(|other| other / own),
-            unit: None,
+            vs_dbus_daemon: ratio(Route::DbusDaemon),
+            vs_dbus_broker: ratio(Route::DbusBroker),
+            unit: MICROS,
         })
     };
     samples.iter().filter_map(row).collect()
+}
+
+/// The rows of several figures, each with its name and unit.
+pub fn summarise_all<const N: usize>(
+    figures: [(&'static str, &'static str); N],
+    samples: [Vec<(Route, Vec<Sample>)>; N],
+) -> Vec<Row> {
+    let rows = |((name, unit), taken): (_, Vec<_>)| {
+        summarise(name, &taken).into_iter().map(move |row| row.counting(unit))
+    };
+    figures.into_iter().zip(samples).flat_map(rows).collect()
+}
+
+/// Adds a row `name` to two others: how much more the second takes than the first, in percent.
+pub fn with_surcharge(mut rows: Vec<Row>, name: &'static str) -> Result<Vec<Row>> {
+    let [without, with] = &rows[..] else { bail!("{name} compares two routes") };
+    let added = Sample::of((with.median.micros / without.median.micros - 1.0) * 100.0);
+    rows.extend(summarise_all([(name, "percent")], [vec![(with.route, vec![added])]]));
+    Ok(rows)
 }
 
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
@@ -88,7 +112,11 @@ pub fn print_table(rows: &[Row]) {
         print_line([
             row.workload,
             row.route.name(),
-            &format!("{:.1}{}", row.median.micros, row.unit.unwrap_or_default()),
+            &format!(
+                "{:.1}{}",
+                row.median.micros,
+                if row.unit == MICROS { String::new() } else { format!(" {}", row.unit) }
+            ),
             &ratio(row.vs_dbus_daemon),
             &ratio(row.vs_dbus_broker),
             &row.median.wakeups.map(|wakeups| format!("{wakeups:.3}")).unwrap_or_default(),
@@ -98,7 +126,7 @@ pub fn print_table(rows: &[Row]) {
 }
 
 fn print_line([workload, route, micros, daemon, broker, wakeups, share]: [&str; 7]) {
-    let line = format!("{workload:16}{route:12}{micros:>10}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
+    let line = format!("{workload:24}{route:12}{micros:>14}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
     println!("{}", line.trim_end());
 }
 
@@ -106,7 +134,7 @@ pub fn json(rows: &[Row]) -> Value {
     let mut all = json!({});
     for row in rows {
         all[row.workload][row.route.name()] = json!({
-            row.unit.unwrap_or("us"): row.median.micros,
+            row.unit: row.median.micros,
             "vs_dbus_daemon": row.vs_dbus_daemon,
             "vs_dbus_broker": row.vs_dbus_broker,
             "wakeups": row.median.wakeups,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
+use super::policy::Policy;
 use crate::bus::{self, Bus};
 use crate::cargo::Binaries;
 use crate::privileges::Privileges;
@@ -50,16 +51,22 @@ pub struct Buses {
 
 impl Buses {
     pub fn start(binaries: &Binaries, privileges: Privileges) -> Result<Self> {
-        let directory = bus::directory()?;
+        Self::under(Policy::Open, binaries, privileges)
+    }
+
+    pub fn under(policy: Policy, binaries: &Binaries, privileges: Privileges) -> Result<Self> {
+        let (directory, policy) = (bus::directory()?, policy.elements()?);
+        let configure = |name| configure(directory.path(), name, &policy);
         let mut busd = Tethered::command(privileges);
         busd.arg(binaries.busd()).args(["--accel=require", "--pool", super::staged::POOL]);
-        let busd = Bus::start("busd", busd.arg("--config-file").arg(configure(directory.path(), "busd")?))?;
+        let busd = Bus::start("busd", busd.arg("--config-file").arg(configure("busd")?))?;
 
         let mut dbus_daemon = Tethered::command(Privileges::Withheld);
-        dbus_daemon.args(["dbus-daemon", "--config-file"]).arg(configure(directory.path(), "dbus-daemon")?);
+        dbus_daemon.args(["dbus-daemon", "--config-file"]).arg(configure("dbus-daemon")?);
         let dbus_daemon = Bus::start("dbus-daemon", &mut dbus_daemon)?;
 
-        let dbus_broker = start_broker(directory.path()).context("cannot start dbus-broker")?;
+        let dbus_broker =
+            start_broker(directory.path(), &configure("dbus-broker")?).context("cannot start dbus-broker")?;
         Ok(Self { busd, dbus_daemon, dbus_broker, _directory: directory })
     }
 
@@ -78,20 +85,15 @@ impl Buses {
 }
 
 /// Writes the configuration of a bus that listens on `name` in `directory`.
-fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
+fn configure(directory: &Path, name: &str, policy: &str) -> Result<PathBuf> {
     let socket = directory.join(name);
     let file = socket.with_extension("conf");
-    // dbus-broker 33 gives a user 8 MiB for each connection, modulo 4 GiB. With 16384 that would be nothing.
     let text = format!(
         r#"<busconfig>
              <type>session</type>
              <listen>{}</listen>
              <auth>EXTERNAL</auth>
-             <policy context="default">
-               <allow own="*"/> <allow send_destination="*"/> <allow receive_sender="*"/>
-             </policy>
-             <limit name="max_completed_connections">16384</limit>
-             <limit name="max_connections_per_user">16383</limit>
+             {policy}
            </busconfig>"#,
         bus::address(&socket)
     );
@@ -102,7 +104,7 @@ fn configure(directory: &Path, name: &str) -> Result<PathBuf> {
 /// dbus-broker's launcher wants to inherit its listener, and to find a journal. It gets a /run of its
 /// own with a journal that discards, so this works without systemd and leaves a running one alone.
 /// It runs /usr/bin/dbus-broker, so a package that is only unpacked is laid over that, in the same namespace.
-fn start_broker(directory: &Path) -> Result<Bus> {
+fn start_broker(directory: &Path, configuration: &Path) -> Result<Bus> {
     const SCRIPT: &str = r#"
         bin=$(dirname "$(command -v dbus-broker-launch)")
         [ "$bin" -ef /usr/bin ] || mount -t overlay -o "lowerdir=$bin:/usr/bin" broker /usr/bin
@@ -123,10 +125,7 @@ fn start_broker(directory: &Path) -> Result<Bus> {
     if !rustix::process::geteuid().is_root() {
         command.args(["--map-current-user", "--keep-caps"]);
     }
-    command
-        .args(["sh", "-ec", SCRIPT, "sh"])
-        .arg(configure(directory, "dbus-broker")?)
-        .current_dir(directory);
+    command.args(["sh", "-ec", SCRIPT, "sh"]).arg(configuration).current_dir(directory);
     // The launcher is also a client of "the session bus", which must not be the user's own.
     command.env("XDG_RUNTIME_DIR", directory).env("DBUS_SESSION_BUS_ADDRESS", &address);
     let mut server = Tethered::start(command.stderr(File::create(&log)?))?;

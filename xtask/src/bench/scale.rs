@@ -1,7 +1,7 @@
 //! Buses with 5,000 connections and 100,000 rules, beside empty ones and ones a tenth as full.
 
 use std::io::Read;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -29,8 +29,10 @@ fn measure(bench: &mut Bench) -> Result<Vec<Row>> {
         (CONNECTIONS, ["memory-5000", "join-cpu-5000", "leave-cpu-5000"]),
     ] {
         let mut buses = Buses::start(&bench.binaries, bench.privileges)?;
-        let crowds = [Route::DbusDaemon, Route::DbusBroker, BUSD]
-            .map(|route| Crowd::gather(bench, &buses, route, connections).context(route.name()));
+        let crowds = [Route::DbusDaemon, Route::DbusBroker, BUSD].map(|route| {
+            let workload = Workload { kind: "crowd", count: connections, bytes: 0, width: RULES_EACH };
+            Crowd::gather(bench.command(workload, buses.address(route)), &buses, route).context(route.name())
+        });
         let mut crowds = crowds.into_iter().collect::<Result<Vec<_>>>()?;
         let mut figures = |name, unit, figure: fn(&mut Crowd) -> Result<f64>| {
             let taken = crowds.iter_mut().map(|crowd| Ok((crowd.route, vec![Sample::of(figure(crowd)?)])));
@@ -74,7 +76,7 @@ fn contrast(
 }
 
 /// The idle connections of one bus. They leave when this is dropped.
-struct Crowd {
+pub(super) struct Crowd {
     route: Route,
     bus: u32,
     load: Child,
@@ -83,11 +85,10 @@ struct Crowd {
 }
 
 impl Crowd {
-    fn gather(bench: &Bench, buses: &Buses, route: Route, count: u32) -> Result<Self> {
+    /// Starts a `load` of the kind `crowd`.
+    pub(super) fn gather(mut load: Command, buses: &Buses, route: Route) -> Result<Self> {
         let bus = buses.bus(route).server.0.id();
         let before = when_idle(bus)?;
-        let workload = Workload { kind: "crowd", count, bytes: 0, width: RULES_EACH };
-        let mut load = bench.command(workload, buses.address(route));
         let mut load = load.stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
         load.stdout
             .take()
@@ -98,7 +99,7 @@ impl Crowd {
     }
 
     /// Returns the bus's CPU time for their leaving.
-    fn disperse(&mut self) -> Result<Duration> {
+    pub(super) fn disperse(&mut self) -> Result<Duration> {
         let before = when_idle(self.bus)?;
         // This closes its input first.
         ensure!(self.load.wait()?.success(), "the load failed");

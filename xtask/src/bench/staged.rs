@@ -5,9 +5,10 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
-use super::report::{self, Row, Sample};
+use super::report::{MICROS, Row, Sample};
 use super::routes::Route;
 use super::sd_bus::LOAD;
+use super::usage::{Meter, Used};
 use super::{Bench, Part, Workload};
 use crate::process::CommandExt;
 
@@ -25,7 +26,7 @@ macro_rules! fan {
             load: LOAD,
             run: |bench, name| {
                 let workload = Workload { kind: $kind, count: $count, bytes: 200, width: $width };
-                bench.compare(name, &Route::BUSES, |bench, route| Ok(sample(bench, workload, route)?.0))
+                bench.compare(name, &Route::BUSES, |bench, route| Ok(run(bench, workload, route)?.sample))
             },
         }
     };
@@ -49,31 +50,37 @@ pub(super) const PARTS: &[Part] = &[
 /// One member on each route, and several on each of busd's lanes.
 fn pool(bench: &mut Bench, name: &'static str, tail_name: &'static str) -> Result<Vec<Row>> {
     let routes = [&Route::BUSES[..], &[DAEMON_POOL, INLINE_POOL]].concat();
-    let mut tails: Vec<_> = routes.iter().map(|&route| (route, Vec::new())).collect();
-    let mut rows = bench.compare(name, &routes, |bench, route| {
+    bench.compare_all([(name, MICROS), (tail_name, MICROS)], &routes, |bench, route| {
         let (lane, width) = match route {
             DAEMON_POOL => (Route::Daemon, MEMBERS),
             INLINE_POOL => (Route::Inline, MEMBERS),
             _ => (route, 1),
         };
-        let (sample, figures) = sample(bench, Workload { kind: name, count: 6400, bytes: 200, width }, lane)?;
-        let tail = Sample::of(*figures.get(1).context("the load printed no percentile")?);
-        tails.iter_mut().filter(|(known, _)| *known == route).for_each(|(_, taken)| taken.push(tail));
-        Ok(sample)
-    })?;
-    rows.extend(report::summarise(tail_name, &tails));
-    Ok(rows)
+        let run = run(bench, Workload { kind: name, count: 6400, bytes: 200, width }, lane)?;
+        Ok([run.sample, Sample::of(*run.figures.get(1).context("the load printed no percentile")?)])
+    })
 }
 
-/// Also gives all the figures that the load prints. The first is the sample's.
-fn sample(bench: &mut Bench, workload: Workload, route: Route) -> Result<(Sample, Vec<f64>)> {
+pub(super) struct Run {
+    pub sample: Sample,
+    /// All that the load prints. The first is the sample's.
+    pub figures: Vec<f64>,
+    /// What each side used between the word and the figures.
+    pub bus: Used,
+    pub clients: Used,
+}
+
+pub(super) fn run(bench: &mut Bench, workload: Workload, route: Route) -> Result<Run> {
     let mut load = bench.preloaded(workload, route).stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
     let (mut input, output) = load.stdin.take().zip(load.stdout.take()).context("no pipes to the load")?;
     let (mut lines, mut figures) = (BufReader::new(output).lines(), Vec::new());
     lines.next().context("the load failed")??;
+    let (sides, mut used) = ([bench.buses.bus(route).server.0.id(), load.id()], [Used::default(); 2]);
     let sample = bench.observe(workload.count, route, |_| {
+        let meters = [Meter::start(sides[0])?, Meter::start(sides[1])?];
         input.write_all(b"\n")?;
         let line = lines.next().context("the load failed")??;
+        used = [meters[0].read()?, meters[1].read()?];
         figures = line.split(' ').map(str::parse).collect::<Result<_, _>>()?;
         figures.first().copied().context("the load printed nothing")
     });
@@ -81,5 +88,5 @@ fn sample(bench: &mut Bench, workload: Workload, route: Route) -> Result<(Sample
     let status = bench.signals.relay_to(&mut load)?;
     bench.signals.check()?;
     ensure!(status.success(), "the load failed ({status})");
-    Ok((sample?, figures))
+    Ok(Run { sample: sample?, figures, bus: used[0], clients: used[1] })
 }

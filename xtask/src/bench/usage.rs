@@ -1,26 +1,81 @@
-//! What a bus has used, from /proc. A bus is all the descendants of its tether.
+//! What a bus or a load has used, from /proc. A bus is all the descendants of its tether, which itself only sleeps.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::Pid;
 
-/// How often its threads have been given a CPU.
-pub fn wakeups(tether: u32) -> Result<u64> {
-    let switches = |status: String| {
-        number(&status, "voluntary_ctxt_switches:") + number(&status, "nonvoluntary_ctxt_switches:")
-    };
-    Ok(of_threads(tether, "status")?.into_iter().map(switches).sum())
+#[derive(Clone, Copy, Default)]
+pub struct Used {
+    /// How often the threads have been given a CPU, and how long they have run.
+    pub wakeups: u64,
+    pub cpu: Duration,
 }
 
-/// How long its present threads have run.
+/// Follows the present threads of a process and of its descendants.
+pub struct Meter {
+    threads: Vec<Pid>,
+    first: Used,
+}
+
+impl Meter {
+    pub fn start(root: u32) -> Result<Self> {
+        let threads = threads(root)?;
+        Ok(Self { first: used(&threads)?, threads })
+    }
+
+    pub fn read(&self) -> Result<Used> {
+        let last = used(&self.threads)?;
+        Ok(Used { wakeups: last.wakeups - self.first.wakeups, cpu: last.cpu - self.first.cpu })
+    }
+}
+
+pub fn wakeups(tether: u32) -> Result<u64> {
+    Ok(used(&threads(tether)?)?.wakeups)
+}
+
 pub fn cpu(tether: u32) -> Result<Duration> {
-    let nanos = |times: String| times.split(' ').next()?.parse().ok().map(Duration::from_nanos);
-    of_threads(tether, "schedstat")?
-        .into_iter()
-        .map(nanos)
-        .sum::<Option<_>>()
-        .context("cannot read schedstat")
+    Ok(used(&threads(tether)?)?.cpu)
+}
+
+fn used(threads: &[Pid]) -> Result<Used> {
+    let mut sum = Used::default();
+    for thread in threads {
+        let read = |file| fs::read_to_string(format!("/proc/{thread}/task/{thread}/{file}"));
+        let status = read("status").with_context(|| format!("the thread {thread} has ended"))?;
+        sum.wakeups +=
+            number(&status, "voluntary_ctxt_switches:") + number(&status, "nonvoluntary_ctxt_switches:");
+        sum.cpu += Duration::from_nanos(number(&read("schedstat")?, ""));
+    }
+    Ok(sum)
+}
+
+/// In bytes.
+#[derive(Default)]
+pub struct Memory {
+    /// Each resident page, divided by the processes that share it.
+    pub pss: u64,
+    pub pss_of_files: u64,
+    /// What the kernel charges for the BPF maps that the processes have open.
+    pub maps: u64,
+}
+
+pub fn memory(tether: u32) -> Result<Memory> {
+    let (mut memory, mut maps) = (Memory::default(), HashMap::new());
+    for (pid, _) in descendants(tether)? {
+        let pages = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+        memory.pss += number(&pages, "Pss:") * 1024;
+        memory.pss_of_files += number(&pages, "Pss_File:") * 1024;
+        for descriptor in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
+            let about = fs::read_to_string(descriptor?.path())?;
+            if let id @ 1.. = number(&about, "map_id:") {
+                maps.insert(id, number(&about, "memlock:"));
+            }
+        }
+    }
+    Ok(Memory { maps: maps.values().sum(), ..memory })
 }
 
 /// The bytes that its processes have resident. Pages that they share count for each.
@@ -28,14 +83,15 @@ pub fn resident(tether: u32) -> Result<u64> {
     Ok(descendants(tether)?.iter().map(|(_, status)| number(status, "VmRSS:") * 1024).sum())
 }
 
-fn of_threads(tether: u32, file: &str) -> Result<Vec<String>> {
-    let mut texts = Vec::new();
-    for (pid, _) in descendants(tether)? {
+/// Those of a process and of its descendants.
+pub fn threads(root: u32) -> Result<Vec<Pid>> {
+    let mut threads = Vec::new();
+    for pid in descendants(root)?.into_iter().map(|(pid, _)| pid).chain([root.into()]) {
         for task in fs::read_dir(format!("/proc/{pid}/task"))? {
-            texts.push(fs::read_to_string(task?.path().join(file))?);
+            threads.extend(Pid::from_raw(task?.file_name().to_string_lossy().parse()?));
         }
     }
-    Ok(texts)
+    Ok(threads)
 }
 
 /// Each with its status.

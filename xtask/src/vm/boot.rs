@@ -53,7 +53,7 @@ pub fn guests(series: Option<Series>, work: &Path) -> Result<Vec<Guest>> {
 }
 
 /// The archive of the guest's root, made from this machine's package sources unless it is in the cache.
-fn root() -> Result<PathBuf> {
+pub fn root() -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     RECIPE.hash(&mut hasher);
     let cache = packages::cache()?;

@@ -1,9 +1,9 @@
 //! Idle connections with the match rules of a large system. None of them matches a message of the other loads.
 
-use std::ffi::CString;
 use std::io;
 
 use anyhow::Result;
+use busway_load::client::Client;
 use busway_load::{Args, Party};
 
 use crate::sd_bus::Bus;
@@ -15,7 +15,7 @@ pub fn gather(args: &Args) -> Result<()> {
         busway_load::renew_deadline();
         let bus = Bus::connect(&args.address)?;
         for number in 0..args.width {
-            bus.ask_for(&CString::new(rule(peer, number))?)?;
+            bus.add_match(&rule(peer, number))?;
         }
         crowd.push(bus);
     }

@@ -39,7 +39,7 @@ pub fn send(load: &Load, burst: u32) -> Result<()> {
                 *longest = (end - start).max(*longest);
             }
         }
-        Ok(vec![stage::percentile(longest, 50)? / f64::from(burst)])
+        Ok(vec![stage::percentile(longest, 500)? / f64::from(burst)])
     })
 }
 

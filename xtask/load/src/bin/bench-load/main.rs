@@ -1,4 +1,4 @@
-//! The load that `cargo xtask bench` puts on a bus, through the system's own sd-bus.
+//! The load that `cargo xtask bench` puts on a bus, through the system's own sd-bus, libdbus or GDBus.
 //!
 //! `bench-load KIND ADDRESS COUNT BYTES WIDTH` prints the microseconds that one operation took:
 //!
@@ -11,13 +11,23 @@
 //! | `connect` | connect, authenticate, Hello, close | unused |
 //! | `fan-N` | a broadcast to idle listeners, N at a time; see [`busway_load::stage`] | listeners |
 //! | `pool-work`, `pool-block` | a call by one of 32 callers, staged likewise | members |
+//! | `flood` | `signal`, staged likewise | listeners |
+//! | `tail` | a call on a busy machine, staged likewise | unused |
+//! | `bmc` | a second of a BMC's life, staged likewise | services |
+//! | `sd-bus:…`, `libdbus:…`, `gdbus:…` | see [`busway_load::properties`] | unused |
 //!
 //! Every other party is a process of its own. Each checks the order and the bytes of what it receives.
 
+mod basic;
+mod bmc;
 mod crowd;
+mod dynamic;
 mod fan;
+mod gdbus;
+mod libdbus;
 mod pool;
 mod sd_bus;
+mod tail;
 
 use std::io;
 use std::ops::Deref;
@@ -27,12 +37,10 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use busway_load::{Args, Party};
+use busway_load::client::Client;
+use busway_load::{Args, Party, properties, stage};
 
 use self::sd_bus::{Bus, Message, NAME};
-
-/// How many signals are sent before the listeners must catch up, so that no bus's queue overflows.
-const BURST: u32 = 32;
 
 struct Load(Args);
 
@@ -61,10 +69,24 @@ fn main() -> Result<()> {
         "worker" => return pool::serve(&load, pool::work),
         "blocker" => return pool::serve(&load, pool::block),
         "caller" => return pool::call(&load),
-        kind => match kind.strip_prefix("fan-") {
-            Some(burst) => return fan::send(&load, burst.parse()?),
-            None => bail!("unknown kind of load: {kind}"),
-        },
+        "flood" => return load.flood(),
+        "tail" => return tail::call(&load),
+        "flooder" => return tail::flood(&load),
+        "hog" => return tail::hog(),
+        "bmc" => return bmc::map(&load),
+        "bmc-listener" => return bmc::listen(&load),
+        kind => {
+            return match kind.split_once(':').or(kind.split_once('-')) {
+                Some(("fan", burst)) => fan::send(&load, burst.parse()?),
+                Some(("sensors", number)) => bmc::serve(&load, number.parse()?),
+                Some((Bus::LIBRARY, role)) => properties::run::<Bus>(&load, role),
+                Some((libdbus::Connection::LIBRARY, role)) => {
+                    properties::run::<libdbus::Connection>(&load, role)
+                }
+                Some((gdbus::Connection::LIBRARY, role)) => properties::run::<gdbus::Connection>(&load, role),
+                _ => bail!("unknown kind of load: {kind}"),
+            };
+        }
     };
     load.finish(elapsed);
     Ok(())
@@ -102,7 +124,7 @@ impl Load {
             bus = Bus::direct(io::stdin().as_fd().try_clone_to_owned()?, true)?;
         } else {
             bus = Bus::connect(&self.address)?;
-            bus.own_name(NAME)?;
+            bus.take_name(NAME)?;
         }
         Party::report()?;
         for number in 0.. {
@@ -114,19 +136,38 @@ impl Load {
     }
 
     fn signal(&self, role: &str, new: fn(&Bus) -> Result<Message>) -> Result<Duration> {
-        let parties = (0..self.width.max(1)).map(|_| Party::start(role, Stdio::null()));
-        let mut parties = parties.collect::<Result<Vec<_>>>()?;
-        let bus = Bus::connect(&self.address)?;
+        let mut parties = self.listeners(role)?;
+        self.broadcast(&Bus::connect(&self.address)?, &mut parties, new)
+    }
+
+    fn flood(&self) -> Result<()> {
+        let (mut parties, bus) = (self.listeners("listen")?, Bus::connect(&self.address)?);
+        stage::perform(|| {
+            let elapsed = self.broadcast(&bus, &mut parties, Bus::new_signal)?;
+            Ok(vec![elapsed.as_secs_f64() * 1e6 / f64::from(self.count)])
+        })
+    }
+
+    fn listeners(&self, role: &str) -> Result<Vec<Party>> {
+        (0..self.width.max(1)).map(|_| Party::start(role, Stdio::null())).collect()
+    }
+
+    fn broadcast(
+        &self,
+        bus: &Bus,
+        parties: &mut [Party],
+        new: fn(&Bus) -> Result<Message>,
+    ) -> Result<Duration> {
         let started = Instant::now();
         for number in 0..self.count {
-            bus.send(&self.fill(new(&bus)?, number)?)?;
+            bus.send(&self.fill(new(bus)?, number)?)?;
             if self.ends_burst(number) {
                 bus.flush()?;
                 parties.iter_mut().take(self.width as usize).try_for_each(Party::wait)?;
             }
         }
         // Signals that nobody receives are only known to be dealt with once the bus answers what follows.
-        bus.ping_driver()?;
+        bus.ask_driver(c"GetId", &[])?;
         Ok(started.elapsed())
     }
 
@@ -138,8 +179,8 @@ impl Load {
 
     fn watch(&self) -> Result<()> {
         let bus = Bus::connect(&self.address)?;
-        bus.ask_for(
-            c"type='signal',interface='org.freedesktop.DBus.Properties',member='PropertiesChanged',\
+        bus.add_match(
+            "type='signal',interface='org.freedesktop.DBus.Properties',member='PropertiesChanged',\
               path='/org/busway/Load',arg0='org.busway.Load'",
         )?;
         self.follow(&bus, Message::is_change)
@@ -163,10 +204,6 @@ impl Load {
             Bus::connect(&self.address)?;
         }
         Ok(started.elapsed())
-    }
-
-    fn ends_burst(&self, number: u32) -> bool {
-        (number + 1).is_multiple_of(BURST) || number + 1 == self.count
     }
 
     fn fill(&self, message: Message, number: u32) -> Result<Message> {

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use busway_load::client::Client;
 use busway_load::{Party, stage};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -33,7 +34,7 @@ pub fn run(load: &Load, member: &str) -> Result<()> {
             times.extend(moments.array_windows().map(|[sent, answered]| answered - sent));
             end = moments.into_iter().fold(end, f64::max);
         }
-        Ok(vec![(end - start) / times.len() as f64, stage::percentile(times, 99)?])
+        Ok(vec![(end - start) / times.len() as f64, stage::percentile(times, 990)?])
     })
 }
 
@@ -54,7 +55,7 @@ pub fn call(load: &Load) -> Result<()> {
 
 pub fn serve(load: &Load, be_slow: fn()) -> Result<()> {
     let bus = Bus::connect(&load.address)?;
-    bus.own_name(NAME)?;
+    bus.take_name(NAME)?;
     Party::report()?;
     loop {
         let call = bus.receive(Message::is_call)?;

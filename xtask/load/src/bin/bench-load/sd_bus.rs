@@ -1,6 +1,5 @@
 //! The few calls of sd-bus that the load needs.
 //!
-//! libsystemd is opened at run time, so that building the workspace needs no development package.
 //! A [`Bus`] or [`Message`] owns one reference to a live object, and stays on its thread.
 #![allow(unsafe_code)]
 
@@ -8,48 +7,26 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::os::fd::{IntoRawFd, OwnedFd};
 use std::ptr::{null, null_mut};
-use std::sync::LazyLock;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
+use busway_load::client::Member;
+use busway_load::properties::CHANGED;
+
+use crate::dynamic::{Object, Text, library};
 
 pub const NAME: &CStr = c"org.busway.Load";
 const PATH: &CStr = c"/org/busway/Load";
 const METHOD: &CStr = c"Echo";
 pub const SIGNAL: &CStr = c"Tick";
-const PROPERTIES: &CStr = c"org.freedesktop.DBus.Properties";
-const CHANGE: &CStr = c"PropertiesChanged";
 
-type Object = *mut c_void;
-type Text = *const c_char;
 type Handler = unsafe extern "C" fn(Object, *mut c_void, Object) -> c_int;
 
 #[repr(C)]
 struct Id128([u64; 2]);
 
-macro_rules! library {
-    ($(fn $name:ident($($argument:ty),*) -> $result:ty;)*) => {
-        struct Library {
-            $($name: unsafe extern "C" fn($($argument),*) -> $result,)*
-        }
-
-        impl Library {
-            fn open() -> Option<Self> {
-                // SAFETY: the name is a C string, and libsystemd is made to be loaded like this.
-                let handle = unsafe { libc::dlopen(c"libsystemd.so.0".as_ptr(), libc::RTLD_NOW) };
-                (!handle.is_null()).then_some(())?;
-                Some(Self {
-                    // SAFETY: the library stays open, each type is the one in sd-bus.h, and null is `None`.
-                    $($name: unsafe {
-                        let symbol = libc::dlsym(handle, concat!(stringify!($name), "\0").as_ptr().cast());
-                        std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($argument),*) -> $result>>(symbol)?
-                    },)*
-                })
-            }
-        }
-    };
-}
-
 library! {
+    "libsystemd.so.0" in "libsystemd0";
     fn sd_bus_new(*mut Object) -> c_int;
     fn sd_bus_set_address(Object, Text) -> c_int;
     fn sd_bus_set_bus_client(Object, c_int) -> c_int;
@@ -57,7 +34,6 @@ library! {
     fn sd_bus_set_server(Object, c_int, Id128) -> c_int;
     fn sd_bus_start(Object) -> c_int;
     fn sd_bus_get_unique_name(Object, *mut Text) -> c_int;
-    fn sd_bus_request_name(Object, Text, u64) -> c_int;
     fn sd_bus_match_signal(Object, *mut Object, Text, Text, Text, Text, Option<Handler>, *mut c_void) -> c_int;
     fn sd_bus_send(Object, Object, *mut u64) -> c_int;
     fn sd_bus_call(Object, Object, u64, Object, *mut Object) -> c_int;
@@ -72,18 +48,19 @@ library! {
     fn sd_bus_message_append_array(Object, c_char, *const c_void, usize) -> c_int;
     fn sd_bus_message_read_basic(Object, c_char, *mut c_void) -> c_int;
     fn sd_bus_message_read_array(Object, c_char, *mut *const c_void, *mut usize) -> c_int;
+    fn sd_bus_message_open_container(Object, c_char, Text) -> c_int;
+    fn sd_bus_message_close_container(Object) -> c_int;
+    fn sd_bus_message_peek_type(Object, *mut c_char, *mut Text) -> c_int;
+    fn sd_bus_message_enter_container(Object, c_char, Text) -> c_int;
+    fn sd_bus_message_exit_container(Object) -> c_int;
+    fn sd_bus_message_get_member(Object) -> Text;
+    fn sd_bus_message_get_path(Object) -> Text;
     fn sd_bus_message_skip(Object, Text) -> c_int;
     fn sd_bus_message_get_errno(Object) -> c_int;
     fn sd_bus_message_get_reply_cookie(Object, *mut u64) -> c_int;
     fn sd_bus_message_is_method_call(Object, Text, Text) -> c_int;
     fn sd_bus_message_is_signal(Object, Text, Text) -> c_int;
     fn sd_bus_message_unref(Object) -> Object;
-}
-
-static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(Library::open);
-
-fn library() -> Result<&'static Library> {
-    LIBRARY.as_ref().context("cannot load sd-bus from libsystemd.so.0: install libsystemd0")
 }
 
 /// Opens libsystemd now, so that no measurement includes that.
@@ -100,6 +77,9 @@ macro_rules! sd {
         }
     };
 }
+
+// After the macro, which it uses.
+mod client;
 
 pub struct Bus(Object);
 
@@ -136,13 +116,6 @@ impl Bus {
         Ok(bus)
     }
 
-    /// Takes a name that calls go to, even from an earlier run's owner whom the bus has not yet buried.
-    pub fn own_name(&self, name: &CStr) -> Result<()> {
-        const ALLOW_REPLACEMENT_AND_REPLACE: u64 = 0b11;
-        // SAFETY: the bus is live, and the name is a C string.
-        unsafe { sd!(sd_bus_request_name(self.0, name.as_ptr(), ALLOW_REPLACEMENT_AND_REPLACE)) }.map(drop)
-    }
-
     pub fn subscribe(&self, member: &CStr) -> Result<()> {
         let (path, interface, member) = (PATH.as_ptr(), NAME.as_ptr(), member.as_ptr());
         // SAFETY: the bus is live, the names are C strings, and the slot, sender and handler may be null.
@@ -153,46 +126,32 @@ impl Bus {
     }
 
     pub fn new_call(&self, name: &CStr) -> Result<Message> {
-        self.new_call_to(name, PATH, METHOD)
+        self.new_call_of(name, Member { path: PATH, interface: name, name: METHOD })
     }
 
-    fn new_call_to(&self, name: &CStr, path: &CStr, member: &CStr) -> Result<Message> {
-        let (mut call, name) = (Message(null_mut()), name.as_ptr());
+    fn new_call_of(&self, destination: &CStr, method: Member) -> Result<Message> {
+        let mut call = Message(null_mut());
+        let [to, path, interface, name] =
+            [destination, method.path, method.interface, method.name].map(CStr::as_ptr);
         // SAFETY: the bus is live, the names are C strings, and it writes one pointer.
-        unsafe {
-            sd!(sd_bus_message_new_method_call(
-                self.0,
-                &raw mut call.0,
-                name,
-                path.as_ptr(),
-                name,
-                member.as_ptr()
-            ))
-        }?;
+        unsafe { sd!(sd_bus_message_new_method_call(self.0, &raw mut call.0, to, path, interface, name)) }?;
         Ok(call)
     }
 
     pub fn new_signal(&self) -> Result<Message> {
-        self.new_signal_of(NAME, SIGNAL)
+        self.new_signal_of(Member { path: PATH, interface: NAME, name: SIGNAL })
     }
 
     /// A PropertiesChanged, as far as its first argument.
     pub fn new_change(&self) -> Result<Message> {
-        self.new_signal_of(PROPERTIES, CHANGE)?.with_text(NAME)
+        self.new_signal_of(CHANGED)?.with_text(NAME)
     }
 
-    fn new_signal_of(&self, interface: &CStr, member: &CStr) -> Result<Message> {
+    fn new_signal_of(&self, member: Member) -> Result<Message> {
         let mut signal = Message(null_mut());
+        let [path, interface, name] = [member.path, member.interface, member.name].map(CStr::as_ptr);
         // SAFETY: the bus is live, the names are C strings, and it writes one pointer.
-        unsafe {
-            sd!(sd_bus_message_new_signal(
-                self.0,
-                &raw mut signal.0,
-                PATH.as_ptr(),
-                interface.as_ptr(),
-                member.as_ptr()
-            ))
-        }?;
+        unsafe { sd!(sd_bus_message_new_signal(self.0, &raw mut signal.0, path, interface, name)) }?;
         Ok(signal)
     }
 
@@ -211,29 +170,29 @@ impl Bus {
         Ok(reply)
     }
 
-    pub fn ping_driver(&self) -> Result<()> {
-        self.call(&self.new_driver_call(c"GetId")?).map(drop)
-    }
-
-    /// Adds a match rule on the bus, and not in sd-bus.
-    pub fn ask_for(&self, rule: &CStr) -> Result<()> {
-        self.call(&self.new_driver_call(c"AddMatch")?.with_text(rule)?).map(drop)
-    }
-
-    fn new_driver_call(&self, member: &CStr) -> Result<Message> {
-        self.new_call_to(c"org.freedesktop.DBus", c"/org/freedesktop/DBus", member)
-    }
-
     /// Waits for the next message that is `wanted`.
-    pub fn receive(&self, wanted: fn(&Message) -> Result<bool>) -> Result<Message> {
+    pub fn receive(&self, wanted: impl Fn(&Message) -> Result<bool>) -> Result<Message> {
+        self.receive_until(None, wanted)?.context("no message came")
+    }
+
+    /// The same, but gives up at the deadline.
+    pub fn receive_until(
+        &self,
+        deadline: Option<Instant>,
+        wanted: impl Fn(&Message) -> Result<bool>,
+    ) -> Result<Option<Message>> {
         loop {
             let mut message = Message(null_mut());
             // SAFETY: the bus is live, and it writes one pointer, which may be null.
             if unsafe { sd!(sd_bus_process(self.0, &raw mut message.0)) }? == 0 {
+                let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+                let micros = left.map_or(Ok(u64::MAX), |left| left.as_micros().try_into())?;
                 // SAFETY: the bus is live.
-                unsafe { sd!(sd_bus_wait(self.0, u64::MAX)) }?;
+                if unsafe { sd!(sd_bus_wait(self.0, micros)) }? == 0 && deadline.is_some() {
+                    return Ok(None);
+                }
             } else if !message.0.is_null() && wanted(&message)? {
-                return Ok(message);
+                return Ok(Some(message));
             }
         }
     }
@@ -311,7 +270,7 @@ impl Message {
     pub fn is_change(&self) -> Result<bool> {
         // SAFETY: the message is live, and the names and the type are C strings.
         unsafe {
-            Ok(sd!(sd_bus_message_is_signal(self.0, PROPERTIES.as_ptr(), CHANGE.as_ptr()))? > 0
+            Ok(sd!(sd_bus_message_is_signal(self.0, CHANGED.interface.as_ptr(), CHANGED.name.as_ptr()))? > 0
                 && sd!(sd_bus_message_skip(self.0, c"s".as_ptr()))? > 0)
         }
     }

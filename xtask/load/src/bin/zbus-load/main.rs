@@ -2,12 +2,15 @@
 //! they run on zbus's own sockets.
 //!
 //! The KIND `call` gives each program a current-thread runtime, and `threads` a multi-thread one. WIDTH is unused.
+//! Those that begin with `zbus:` are the kinds of [`busway_load::properties`].
+
+mod client;
 
 use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use busway_load::{Args, Party};
+use busway_load::{Args, Party, properties};
 use tokio::runtime::Builder;
 
 const NAME: &str = "org.busway.Bench";
@@ -24,6 +27,9 @@ impl Echo {
 
 fn main() -> Result<()> {
     let args = Args::begin()?;
+    if let Some(role) = args.kind.strip_prefix("zbus:") {
+        return properties::run::<client::Connection>(&args, role);
+    }
     let (mut runtime, echo) = match args.kind.as_str() {
         "call" => (Builder::new_current_thread(), Some("echo")),
         "echo" => (Builder::new_current_thread(), None),
