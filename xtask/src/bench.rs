@@ -10,6 +10,7 @@ mod feed;
 mod footprint;
 mod policy;
 mod properties;
+mod reexec;
 mod report;
 mod routes;
 mod rules;
@@ -91,6 +92,7 @@ const PARTS: &[&[Part]] = &[
     scheduling::PARTS,
     footprint::PARTS,
     capture::PARTS,
+    reexec::PARTS,
 ];
 
 fn parts() -> impl Iterator<Item = &'static Part> {

@@ -66,6 +66,7 @@ pub struct SavedStarter {
     /// The soft one and the hard one.
     descriptor_limit: [Option<u64>; 2],
     running: Vec<Running>,
+    killed: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,6 +113,7 @@ impl Starter {
             bus_variables: self.bus_variables.clone(),
             descriptor_limit,
             running: self.starts.running(),
+            killed: self.starts.killed(),
         }
     }
 
@@ -124,6 +126,7 @@ impl Starter {
         };
         let ([current, maximum], starts) = (saved.descriptor_limit, Starts::default());
         saved.running.into_iter().for_each(|running| starts.set_running(running));
+        saved.killed.into_iter().for_each(|number| starts.kill(number));
         Ok(Self {
             way,
             bus_variables: saved.bus_variables,
@@ -216,6 +219,25 @@ fn bus_variables(bus_type: Option<&str>, address: &str) -> Vec<(String, String)>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_order_to_kill_outlasts_a_program_that_had_no_time_to_act_on_it() {
+        let descriptor_limit = Rlimit { current: None, maximum: None };
+        let old = Starter {
+            way: Way::Direct,
+            bus_variables: Vec::new(),
+            descriptor_limit,
+            starts: Starts::default(),
+        };
+        let _unread = [1, 2].map(|number| {
+            old.starts.set_running(Running { number, name: "a.b".into(), pid: None });
+            old.starts.add(number)
+        });
+        old.starts.kill(2);
+        let mut kept = Kept::new(Vec::new(), Vec::new(), Into::into);
+        let new = Starter::restore(old.save(&mut Keep::default()), &mut kept).unwrap();
+        assert_eq!([1, 2].map(|number| new.starts.add(number).try_recv().is_ok()), [false, true]);
+    }
 
     #[test]
     fn only_a_standard_bus_sets_its_standard_variable() {

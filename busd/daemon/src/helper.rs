@@ -22,6 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -30,6 +31,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
 
 /// What the daemon can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +83,8 @@ pub struct Helper {
     channel: OwnedFd,
     process: Process,
     has_framer: bool,
+    /// Whoever waits for an answer, in case that has to be read on its behalf.
+    asker: Cell<Option<oneshot::Sender<Answer>>>,
 }
 
 /// A child of the daemon, by its pidfd. Dropping it ends it.
@@ -100,6 +104,10 @@ pub struct Views {
 }
 
 impl Helper {
+    fn new(channel: OwnedFd, process: Process, has_framer: bool) -> Self {
+        Self { channel, process, has_framer, asker: Cell::new(None) }
+    }
+
     /// Waits until the programs are loaded and tested. An error is the cause of their absence.
     pub fn start(
         user: Option<&Ids>,
@@ -120,7 +128,7 @@ impl Helper {
         command.args(has_framer.then_some("--helper-framer"));
         let child = { command }.spawn().context("cannot start the helper")?;
         let process = Process(rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?);
-        let helper = Self { channel, process, has_framer };
+        let helper = Self::new(channel, process, has_framer);
         let views = helper.open(helper.await_programs(patience)?)?;
         Ok((helper, views))
     }
@@ -160,7 +168,15 @@ impl Helper {
     /// An outer error means that the helper is gone; after an inner one, ask again later.
     pub async fn ask(&self, request: Request, watched: &AsyncFd<OwnedFd>) -> Result<Answer> {
         rustix::net::send(&self.channel, &request.encode(), SendFlags::NOSIGNAL)?;
-        Ok(watched.async_io(Interest::READABLE, answer).await?)
+        let (asker, passed_on) = oneshot::channel();
+        self.asker.set(Some(asker));
+        let answer = tokio::select! {
+            biased;
+            Ok(answer) = passed_on => Ok(answer),
+            answer = watched.async_io(Interest::READABLE, answer) => answer,
+        };
+        self.asker.set(None);
+        Ok(answer?)
     }
 
     /// Waits for the helper's end, while no answer is due.

@@ -2,8 +2,10 @@
 //!
 //! The file is [`MAGIC`], the version as four little-endian bytes, and a [`File`] in postcard's encoding. That encoding
 //! has no names, so any change to a type that can be reached from there needs a new version. The older ones stay
-//! readable, and `tests/state` has a sample of each.
+//! readable, and `tests/state` has the shape and a sample of each.
 
+#[cfg(test)]
+mod shape;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +24,7 @@ use bytes::Bytes;
 use rustix::fs::MemfdFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::fd::{OwnedFd, RawFd};
@@ -59,6 +62,8 @@ pub struct State {
     /// The watch on the configuration, which has seen what changed since it was last read.
     pub changes: Option<Fd>,
     pub is_reload_due: bool,
+    /// A change of user has ended that, and an exec would bring it back.
+    pub is_dumpable: bool,
     /// What the successor has made for itself. The state that it is first asked about has none of it.
     pub prepared: Option<Fd>,
     pub helper: Option<SavedHelper>,
@@ -100,7 +105,9 @@ pub fn decode<T: DeserializeOwned>(mut from: impl Read + Seek) -> Result<T> {
     };
     let version = u32::from_le_bytes(*version);
     ensure!(version == VERSION, "the state has version {version}, and this busd reads only up to {VERSION}");
-    postcard::from_bytes(rest).context("the state is damaged")
+    let (value, left) = postcard::take_from_bytes(rest).context("the state is damaged")?;
+    ensure!(left.is_empty(), "the state is damaged: it goes on after its end");
+    Ok(value)
 }
 
 /// Whether a program's output begins as [`Prepared`] does, in any version.
@@ -121,6 +128,8 @@ impl State {
         adopt: impl FnMut(RawFd) -> io::Result<OwnedFd>,
     ) -> Result<(Self, Kept)> {
         let File { descriptors, blobs, state } = decode(from)?;
+        let distinct: HashSet<_> = descriptors.iter().collect();
+        ensure!(distinct.len() == descriptors.len(), "the state is damaged: it names a descriptor twice");
         let descriptors = descriptors.into_iter().map(adopt).collect::<Result<_, _>>();
         Ok((
             state,

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod process;
+pub mod signals;
 
 use crate::closing;
 use busway_core::{Credentials, Descriptor};

@@ -8,16 +8,26 @@ use busway_tests::*;
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::reexec::reexecute;
 use crate::worker::{CROWDED, PAIRED, PLAN, Plan, QUIET, Role, STEERING};
 
 /// The fewest that the router must carry in a run.
 const MULTICASTS: u64 = 5;
+
+/// The topics of each resident.
+const RESIDENTS: [&[&str]; 3] =
+    [&[CROWDED, QUIET[0], PAIRED], &[CROWDED, QUIET[1]], &[CROWDED, QUIET[2], PAIRED]];
 
 pub fn register(suite: &mut Suite) {
     add!(
         suite,
         Target::ALL,
         [nothing_is_lost_or_out_of_order_on_one_cpu, nothing_is_lost_or_out_of_order_on_two_cpus]
+    );
+    add!(
+        suite,
+        &[Target::Daemon, Target::Inline, Target::Mixed],
+        [nothing_is_lost_or_out_of_order_in_a_hundred_reexecutions]
     );
 }
 
@@ -28,6 +38,43 @@ fn nothing_is_lost_or_out_of_order_on_one_cpu(target: Target) {
 
 fn nothing_is_lost_or_out_of_order_on_two_cpus(target: Target) {
     on_cpus(2, || exercise(target, 2000));
+}
+
+fn nothing_is_lost_or_out_of_order_in_a_hundred_reexecutions(target: Target) {
+    heavy_if(target == Target::Mixed);
+    let bus = Bus::start(target);
+    let (mut seeds, sends, wanted) = (3000.., scaled(150, 60), scaled(100, 3));
+    let mut start = |role, topics: &[&str]| Worker::start(&bus, seeds.next().unwrap(), role, topics);
+    let residents = RESIDENTS.map(|topics| start(Role::Restless, topics));
+    let carried = || {
+        let status = bus.status();
+        (status.kernel, status.relayed)
+    };
+    let await_traffic = || {
+        let (kernel, relayed) = carried();
+        eventually("each lane carries messages", || {
+            let now = carried();
+            now.1 > relayed && (now.0 > kernel || !target.is_accelerated())
+        });
+    };
+
+    // One during which the workers happened to get no CPU does not count.
+    let (mut histories, mut all, mut amid_traffic) = (Vec::new(), 0, 0);
+    while amid_traffic < wanted {
+        let mut roles = [Role::Visitor(sends), Role::Victim(sends)];
+        roles.rotate_left(all / 10 % 2);
+        let visitors = (all % 10 == 0).then(|| roles.map(|role| start(role, &[CROWDED, QUIET[0]])));
+        await_traffic();
+        let before = carried();
+        reexecute(&bus);
+        (all, amid_traffic) = (all + 1, amid_traffic + usize::from(carried() != before));
+        histories.extend(visitors.into_iter().flatten().map(Worker::history));
+    }
+    await_traffic();
+    eventually("the router has carried multicasts", || !lacks_multicasts(&bus));
+    let status = bus.ask(Message::driver("GetStatus").interface("org.busway.Bus1")).value();
+    assert_eq!(status.get("Reexecutions").unwrap().number(), all as u64);
+    conclude(&bus, residents, histories);
 }
 
 /// Runs `work` on a thread whose children inherit its CPUs.
@@ -88,14 +135,12 @@ fn exercise(target: Target, seed: u64) {
     let bus = Bus::start(target);
     let (mut seeds, sends) = (seed.., scaled(150, 60));
     let mut start = |role, topics: &[&str]| Worker::start(&bus, seeds.next().unwrap(), role, topics);
-    let residents = [&[CROWDED, QUIET[0], PAIRED][..], &[CROWDED, QUIET[1]], &[CROWDED, QUIET[2], PAIRED]]
-        .map(|topics| start(Role::Resident(sends), topics));
+    let residents = RESIDENTS.map(|topics| start(Role::Resident(sends), topics));
 
     let mut histories = Vec::new();
     // On a busy machine the senders stay with the daemon for longer.
     let rounds = scaled(10, 2);
-    let needs_more = || target.is_accelerated() && bus.totals("Multicast")["broadcasts"] < MULTICASTS;
-    for round in (0..5 * rounds).take_while(|&round| round < rounds || needs_more()) {
+    for round in (0..5 * rounds).take_while(|&round| round < rounds || lacks_multicasts(&bus)) {
         let topics = [CROWDED, QUIET[round % QUIET.len()]];
         let mut roles = [Role::Visitor(sends), Role::Victim(sends)];
         // On `mixed`, this gives each role each lane.
@@ -104,7 +149,15 @@ fn exercise(target: Target, seed: u64) {
         visitors.rotate_left(round % 2);
         histories.extend(visitors.map(Worker::history));
     }
+    conclude(&bus, residents, histories);
+}
 
+fn lacks_multicasts(bus: &Bus) -> bool {
+    bus.target().is_accelerated() && bus.totals("Multicast")["broadcasts"] < MULTICASTS
+}
+
+/// Ends the residents, and checks their histories with those of the visitors.
+fn conclude(bus: &Bus, residents: [Worker; 3], mut histories: Vec<History>) {
     histories.iter().for_each(|visitor| bus.await_gone(&visitor.name));
     for resident in &residents {
         let answer = bus.ask(resident.steer("Stop"));
@@ -118,10 +171,10 @@ fn exercise(target: Target, seed: u64) {
 
     match check(&histories) {
         // Now and then dbus-daemon 1.14 closes the socket of a busy client that has left without reading it all.
-        Err(violation) if violation.clause == Clause::LastWords && target == Target::Reference => {}
+        Err(violation) if violation.clause == Clause::LastWords && bus.target() == Target::Reference => {}
         verdict => verdict.unwrap(),
     }
-    assert_exercised(&bus, &histories);
+    assert_exercised(bus, &histories);
 }
 
 /// A run in which little happened would prove little.

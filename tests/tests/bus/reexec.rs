@@ -1,8 +1,11 @@
 //! Re-execution: the installed program takes the bus's place, and no client notices.
 
 mod kept;
+mod mishaps;
 mod processes;
 mod refusals;
+mod sample;
+mod scenes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,9 @@ use std::process::Command;
 use busway_tests::*;
 
 pub fn register(suite: &mut Suite) {
-    for register in [kept::register, processes::register, refusals::register] {
+    for register in
+        [kept::register, mishaps::register, processes::register, refusals::register, sample::register]
+    {
         register(suite);
     }
 }
@@ -37,13 +42,36 @@ fn install(dir: &Path, program: &Path) {
     fs::rename(dir.join("busd.new"), installed(dir)).unwrap();
 }
 
-/// A bus that runs a copy of the program, which the test can replace. Only root's files get the helper's privileges.
+/// Installs a program that is ours, but first runs these statements of C if an argument, `flag`, begins so.
+fn install_with_prelude(bus: &Bus, beginning: &str, statements: &str) {
+    let headers = ["fcntl", "stdlib", "string", "sys/sendfile", "sys/stat", "unistd"];
+    let (headers, busd) = (headers.map(|name| format!("#include <{name}.h>\n")).concat(), binary("busd"));
+    let text = format!(
+        "{headers} int main(int count, char **arguments) {{
+            for (char **next = arguments, *flag; (flag = *next); next++)
+                if (strstr(flag, {beginning:?}) == flag) {{ {statements} }}
+            return execv({busd:?}, arguments);
+        }}"
+    );
+    let [source, program] = ["prelude.c", "prelude"].map(|name| bus.dir().join(name));
+    fs::write(&source, text).unwrap();
+    run(Command::new(tool("cc")).arg(source).arg("-o").arg(&program)).success();
+    install(bus.dir(), &program);
+}
+
+/// A bus that runs a copy of the program, which the test can replace.
 fn start_installed(setup: Setup) -> Bus {
+    let mut command = command_installed(&setup);
+    Bus::spawn(setup, &mut command)
+}
+
+/// Only root's files get the helper's privileges.
+fn command_installed(setup: &Setup) -> Command {
     if setup.target.is_accelerated() && !rustix::process::geteuid().is_root() {
         skip("only root can install a program for the helper");
     }
     install(setup.dir(), &binary("busd"));
     let mut command = Command::new(installed(setup.dir()));
     command.args(setup.command().get_args());
-    Bus::spawn(setup, &mut command)
+    command
 }

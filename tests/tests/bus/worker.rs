@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use busway_tests::order::{Event, To};
 use busway_tests::*;
@@ -27,6 +28,9 @@ const NAME: &str = "com.example.Contested";
 /// The interface on which the test steers its workers, outside their histories.
 pub const STEERING: &str = "com.example.Steering";
 
+/// Keeps the journal of a long run short.
+const NAP: Duration = Duration::from_millis(10);
+
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub address: String,
@@ -41,6 +45,8 @@ pub struct Plan {
 pub enum Role {
     /// Makes so many sends for each client that it meets, and answers calls until it is told to exit.
     Resident(usize),
+    /// As a resident, but sends all along, in short bursts.
+    Restless,
     /// Exits after so many sends, without reading further.
     Visitor(usize),
     /// Prints a line after so many sends, and works on until it is killed.
@@ -112,6 +118,7 @@ impl Worker {
             match role {
                 Role::Visitor(count) if sends == count => return Event::Left,
                 Role::Victim(count) if sends == count => println!("ready to die"),
+                Role::Restless if self.rng.u8(..8) == 0 => std::thread::sleep(NAP),
                 _ => {}
             }
         }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
+use zbus::connection::Builder;
 use zbus::fdo;
 
 use crate::bus::{Bus, ask_busway, standard};
@@ -12,7 +13,10 @@ pub struct Reexec {}
 
 impl Reexec {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
-        bus.with_connection(async |connection| {
+        bus.with_connection(async |_| {
+            // Without a limit on the call: loading programs can take minutes, and the bus bounds each step itself.
+            let connection =
+                &bus.reach(async |address| Ok(Builder::address(address.clone()).build().await?)).await?;
             let error = match ask_busway::<()>(connection, "org.busway.Bus1", "Reexecute", &()).await {
                 Ok(Some(())) => return Ok(ExitCode::SUCCESS),
                 Ok(None) => bail!(

@@ -50,6 +50,8 @@ struct Reply {
     declines: BTreeMap<String, u64>,
     peers: u32,
     inline_peers: u32,
+    version: Option<String>,
+    reexecutions: Option<u64>,
     feeds: Option<BTreeMap<String, u64>>,
     framer: Option<BTreeMap<String, u64>>,
     taps: Option<BTreeMap<String, u64>>,
@@ -65,6 +67,10 @@ struct Report {
     messages: Messages,
     declines: Option<BTreeMap<String, u64>>,
     peers: Peers,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reexecutions: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     feeds: Option<BTreeMap<String, u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +109,8 @@ impl From<Reply> for Report {
             },
             declines: Some(reply.declines),
             peers: Peers { total: Some(reply.peers), inline: Some(reply.inline_peers) },
+            version: reply.version,
+            reexecutions: reply.reexecutions,
             feeds: reply.feeds,
             framer: reply.framer,
             taps: reply.taps,
@@ -121,7 +129,9 @@ impl Report {
         let mut rows =
             vec![("Accelerated".to_owned(), if self.accelerated { "yes" } else { "no" }.to_owned())];
         rows.extend(self.cause.clone().map(|cause| ("Cause".to_owned(), cause)));
+        rows.extend(self.version.clone().map(|version| ("Version".to_owned(), version)));
         let mut counts: Vec<_> = [
+            ("Re-executions", self.reexecutions),
             ("Kernel messages", self.messages.kernel),
             ("Daemon messages", self.messages.daemon),
             ("Relayed messages", self.messages.relayed),
@@ -165,6 +175,8 @@ mod tests {
             ("Declines", HashMap::from([("turn", 8_u64), ("busy", 0)]).into()),
             ("Peers", 3_u32.into()),
             ("InlinePeers", 2_u32.into()),
+            ("Version", "1.2.3".into()),
+            ("Reexecutions", 5_u64.into()),
             ("Feeds", HashMap::from([("open", 1_u64), ("lost", 0)]).into()),
             ("Framer", HashMap::from([("dropped", 4_u64)]).into()),
             ("FromALaterBus", "ignored".into()),
@@ -178,6 +190,8 @@ mod tests {
     fn the_text_is_aligned_and_lists_only_declines_that_happened() {
         let expected = "\
 Accelerated:      yes
+Version:          1.2.3
+Re-executions:        5
 Kernel messages:  12345
 Daemon messages:     67
 Relayed messages:     9
@@ -195,7 +209,7 @@ Framer (dropped):     4
         let expected = concat!(
             r#"{"accelerated":true,"cause":null,"messages":{"kernel":12345,"daemon":67,"relayed":9},"#,
             r#""declines":{"busy":0,"turn":8},"peers":{"total":3,"inline":2},"#,
-            r#""feeds":{"lost":0,"open":1},"framer":{"dropped":4}}"#,
+            r#""version":"1.2.3","reexecutions":5,"feeds":{"lost":0,"open":1},"framer":{"dropped":4}}"#,
             "\n"
         );
         assert_eq!(output::json(&reply_without("Cause").unwrap()).unwrap(), expected);

@@ -27,6 +27,7 @@ pub struct Running {
 #[derive(Default)]
 struct Entry {
     kill: Option<oneshot::Sender<()>>,
+    is_killed: bool,
     running: Option<Running>,
 }
 
@@ -37,7 +38,13 @@ pub struct Starts(RefCell<BTreeMap<u64, Entry>>);
 impl Starts {
     pub fn add(&self, number: u64) -> Kill {
         let (order, kill) = oneshot::channel();
-        self.0.borrow_mut().entry(number).or_default().kill = Some(order);
+        let mut entries = self.0.borrow_mut();
+        let entry = entries.entry(number).or_default();
+        if entry.is_killed {
+            let _ = order.send(());
+        } else {
+            entry.kill = Some(order);
+        }
         kill
     }
 
@@ -46,9 +53,15 @@ impl Starts {
     }
 
     pub fn kill(&self, number: u64) {
-        if let Some(order) = self.0.borrow_mut().get_mut(&number).and_then(|entry| entry.kill.take()) {
-            let _ = order.send(());
+        if let Some(entry) = self.0.borrow_mut().get_mut(&number) {
+            entry.is_killed = true;
+            let _ = entry.kill.take().map(|order| order.send(()));
         }
+    }
+
+    /// Those that are no longer wanted. Their tasks may have yet to act on that.
+    pub fn killed(&self) -> Vec<u64> {
+        self.0.borrow().iter().filter(|(_, entry)| entry.is_killed).map(|(&number, _)| number).collect()
     }
 
     pub fn forget(&self, number: u64) {

@@ -144,8 +144,12 @@ impl State {
         let program = installed::open_trusted(path)?;
         let is_settled = || MAX_STARTS - self.places.available_permits() == self.starts.running().len();
         let settling = async {
-            while !is_settled() {
+            // Once in any case, for the tasks that have just been told to kill.
+            loop {
                 tokio::time::sleep(Duration::from_millis(5)).await;
+                if is_settled() {
+                    break;
+                }
             }
         };
         tokio::time::timeout(SETTLING, settling)

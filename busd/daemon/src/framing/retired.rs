@@ -10,18 +10,21 @@ use busway_loader::{Remainder, Retired};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
 /// The maps of each retired framer, and the peers that are still under it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct SavedFramers(HashMap<[Fd; 2], Vec<PeerId>>);
+pub struct SavedFramers(Vec<([Fd; 2], Vec<PeerId>)>);
 
 impl SavedFramers {
     pub fn add(&mut self, peer: PeerId, connection: &Connection, keep: &mut Keep) {
         if let Some(retired) = &connection.retired_framer {
-            self.0.entry(retired.borrow().descriptors().map(|map| keep.fd(map))).or_default().push(peer);
+            let maps = retired.borrow().descriptors().map(|map| keep.fd(map));
+            match self.0.iter_mut().find(|(known, _)| *known == maps) {
+                Some((_, peers)) => peers.push(peer),
+                None => self.0.push((maps, vec![peer])),
+            }
         }
     }
 

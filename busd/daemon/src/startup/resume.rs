@@ -15,6 +15,7 @@ use crate::watch::Watcher;
 use crate::{network, notify, privileges, quotas, settings, sys};
 use anyhow::{Context, Result};
 use busway_core::saved::Kept;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{AsFd, RawFd};
@@ -23,6 +24,9 @@ use std::rc::Rc;
 
 /// Says whether this program could take over from the state on standard input, and prints the configuration for that.
 pub fn probe() -> Result<()> {
+    // The file may have capabilities of its own, and the state holds clients' bytes.
+    privileges::drop_all(None)?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     log::start(Sinks::Stderr);
     let runtime = tasks::runtime()?;
     let _inside = runtime.enter();
@@ -82,11 +86,15 @@ pub fn resume(state: RawFd) -> Result<()> {
         server,
         changes,
         is_reload_due,
+        is_dumpable,
         prepared,
         helper,
         network,
         ..
     } = state;
+    if !is_dumpable {
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    }
     log::start(origin.sinks);
     notify::resume(origin.manager.clone())?;
     let _pidfile = origin.pidfile.clone().map(PidFile::adopt);

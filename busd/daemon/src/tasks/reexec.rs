@@ -10,10 +10,12 @@ use crate::activation::child;
 use crate::helper::Successor;
 use crate::server::Server;
 use crate::state::{self, State};
+use crate::sys::signals::Deferral;
 use crate::{closing, installed, log};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use busway_core::saved::Keep;
 use nix::sys::signal::{SigSet, Signal};
+use rustix::process::{DumpableBehavior, dumpable_behavior};
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::File;
@@ -60,12 +62,14 @@ async fn attempt(daemon: &Rc<Daemon>) -> Result<Infallible> {
         if let Some(network) = &daemon.network {
             network.suspend(daemon).await?;
         }
+        let _deferral = defer_signals().await?;
         await_quiet(daemon).await?;
         tracing::info!("re-executing {path:?}");
         execute(daemon, &program, &prepared, successor.as_ref())
     };
     let Err(error) = outcome.await;
-    if successor.is_some() {
+    // At once if possible: what the daemon publishes under the successor's filter reaches no feed.
+    if successor.as_ref().is_some_and(|successor| !successor.withdraw()) {
         daemon.stock.reactivate().await;
     }
     daemon.with(Server::unground);
@@ -102,6 +106,16 @@ async fn probe(daemon: &Rc<Daemon>, program: &File) -> Result<File> {
     }
 }
 
+/// Keeps further signals for whichever program goes on, and lets the bus act on those that have come.
+async fn defer_signals() -> Result<Deferral> {
+    let deferral = Deferral::begin(deferred_signals())?;
+    // One turn of the event loop wakes a signal's task, and the next whoever waits for that.
+    for _ in 0..2 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(deferral)
+}
+
 /// Returns in the same turn of the event loop in which all is quiet.
 async fn await_quiet(daemon: &Rc<Daemon>) -> Result<()> {
     let backoff = Backoff::new();
@@ -135,6 +149,7 @@ fn save(daemon: &Rc<Daemon>, keep: &mut Keep) -> State {
         server: server.save(keep),
         changes: server.changes().map(|changes| keep.fd(changes)),
         is_reload_due: daemon.reloader.is_due(),
+        is_dumpable: dumpable_behavior() == Ok(DumpableBehavior::Dumpable),
         prepared: None,
         helper: None,
         network: daemon.network.as_ref().map(|network| network.save(keep)),
@@ -162,10 +177,8 @@ fn execute(
 
     let descriptors = || keep.descriptors.iter().copied().chain([file.as_raw_fd()]);
     descriptors().for_each(|number| crate::sys::process::bequeath(number, true));
-    deferred_signals().thread_block()?;
     let error =
         installed::execute(program, arguments().chain([format!("{RESUME}{}", file.as_raw_fd()).into()]));
     descriptors().for_each(|number| crate::sys::process::bequeath(number, false));
-    deferred_signals().thread_unblock()?;
     Err(anyhow!(error).context("cannot execute it"))
 }

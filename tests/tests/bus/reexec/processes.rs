@@ -37,6 +37,9 @@ fn every_process_is_replaced_and_the_daemon_regains_nothing(target: Target) {
     let mut caller = bus.client();
     let serial = caller.send(start_service("com.example.Failing"));
     await_file(bus.dir().join("out/ran"));
+    // It is root for a process that its user may not trace.
+    let tracer = || fs::metadata(format!("/proc/{}/mem", bus.pid())).unwrap().uid();
+    let tracer_before = tracer();
 
     for _ in 0..2 {
         install(bus.dir(), &binary("busd"));
@@ -47,6 +50,7 @@ fn every_process_is_replaced_and_the_daemon_regains_nothing(target: Target) {
             is_new(bus.pid()) && children_of(bus.pid()).into_iter().all(is_new)
         });
     }
+    assert_eq!(tracer(), tracer_before);
     let status = status_of(bus.pid());
     assert!(
         status.contains("Name:\tbusd\n") && status.contains(&format!("Uid:\t{0}\t{0}\t{0}\t{0}\n", user.uid))

@@ -1,13 +1,16 @@
 //! Who may ask, and what leaves the old bus serving.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
 use busway_tests::*;
+use rustix::thread::CapabilitySet;
 
-use super::{install, installed, reexecute, request, start_installed};
+use super::{
+    command_installed, install, install_with_prelude, installed, reexecute, request, start_installed,
+};
 use crate::policy::default_policy;
 
 pub fn register(suite: &mut Suite) {
@@ -21,7 +24,14 @@ pub fn register(suite: &mut Suite) {
                 others_may_not_ask
             ]
         );
-        add!(suite, Target::DAEMON, [a_program_that_is_too_old_for_the_state_says_so]);
+        add!(
+            suite,
+            Target::DAEMON,
+            [
+                a_program_that_is_too_old_for_the_state_says_so,
+                the_new_program_reads_the_state_without_its_files_capabilities
+            ]
+        );
         add!(
             suite,
             Target::INLINE,
@@ -63,6 +73,8 @@ fn a_broken_program_leaves_the_old_bus_serving(target: Target) {
     }
     fs::remove_file(installed(bus.dir())).unwrap();
     assert_refused(&bus, "cannot open");
+    run(Command::new("mkfifo").arg(installed(bus.dir()))).success();
+    assert_refused(&bus, "it does not run");
     install(bus.dir(), &binary("busd"));
     assert_eq!(busdctl(&bus).success(), "");
 }
@@ -77,27 +89,42 @@ fn a_broken_configuration_does_too(target: Target) {
 
 /// The program is ours, but for the version that it expects: it is given a state whose version is one higher.
 fn a_program_that_is_too_old_for_the_state_says_so(target: Target) {
-    const FROM_THE_FUTURE: &str = r#"
-        #include <stdio.h>
-        #include <unistd.h>
-        int main(int count, char **arguments) {
-            char version;
-            pread(0, &version, 1, 8);
-            version += 1;
-            pwrite(0, &version, 1, 8);
-            return execv(BUSD, arguments);
-        }"#;
     let bus = start_installed(Setup::new(target));
-    let [source, program] = ["old.c", "old"].map(|name| bus.dir().join(name));
-    fs::write(&source, FROM_THE_FUTURE).unwrap();
-    run(Command::new(tool("cc"))
-        .arg(format!("-DBUSD={:?}", binary("busd")))
-        .arg(source)
-        .arg("-o")
-        .arg(&program))
-    .success();
-    install(bus.dir(), &program);
+    install_with_prelude(
+        &bus,
+        "--probe",
+        "char version; pread(0, &version, 1, 8); version++; pwrite(0, &version, 1, 8);",
+    );
     assert_refused(&bus, "and this busd reads only up to");
+}
+
+/// With the file's, it could read the configuration.
+fn the_new_program_reads_the_state_without_its_files_capabilities(target: Target) {
+    use std::os::unix::process::CommandExt;
+    let user = User::named("daemon");
+    require(
+        CapabilitySet::SETFCAP | CapabilitySet::DAC_OVERRIDE | CapabilitySet::KILL,
+        "giving a file a capability",
+    );
+    let setup = Setup::new(target).with(&default_policy(r#"<allow user="*"/>"#));
+    fs::set_permissions(setup.dir(), fs::Permissions::from_mode(0o777)).unwrap();
+    let mut command = command_installed(&setup);
+    let bus = Bus::spawn(setup, command.uid(user.uid).gid(user.gid));
+    install(bus.dir(), &binary("busd"));
+    // Revision 2, effective, and then the permitted and the inheritable set in halves.
+    let granted = [0x0200_0001_u32, 1 << 1, 0, 0, 0].map(u32::to_le_bytes).concat();
+    if let Err(error) = rustix::fs::setxattr(
+        installed(bus.dir()),
+        "security.capability",
+        &granted,
+        rustix::fs::XattrFlags::empty(),
+    ) {
+        skip(format!("a file here cannot have capabilities: {error}"));
+    }
+    reexecute(&bus);
+    assert!(status_of(bus.pid()).contains("CapPrm:\t0000000000000000\n"));
+    fs::set_permissions(bus.dir().join("bus.conf"), fs::Permissions::from_mode(0o600)).unwrap();
+    assert_refused(&bus, "bus.conf");
 }
 
 fn others_may_not_ask(target: Target) {
@@ -115,6 +142,17 @@ fn the_helper_executes_nothing_that_others_could_have_installed(target: Target) 
         assert_refused(&bus, "others than root can change");
         set_mode(path, 0o755);
     }
+    // Both ends of the way are root's. A link in the middle is in a directory that is anybody's, or in a sticky one.
+    let [real, open, link] = ["real", "open", "open/link"].map(|name| bus.dir().join(name));
+    fs::rename(installed(bus.dir()), real).unwrap();
+    fs::create_dir(&open).unwrap();
+    symlink("../real", &link).unwrap();
+    symlink(&link, installed(bus.dir())).unwrap();
+    for mode in [0o777, 0o1777] {
+        set_mode(&open, mode);
+        assert_refused(&bus, "others than root can change");
+    }
+    set_mode(&open, 0o755);
     reexecute(&bus);
 }
 

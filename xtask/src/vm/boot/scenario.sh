@@ -42,6 +42,7 @@ prints() { [[ $("${@:2}" 2>&1) == *$1* ]]; }
 as_user() { setpriv --reuid=user --regid=user --clear-groups env HOME=/home/user XDG_RUNTIME_DIR=/run/user/1000 "$@"; }
 show() { systemctl show --value --property="$2" "$1"; }
 pid_of() { show "$1" MainPID; }
+user_bus_pid() { as_user systemctl --user show --value --property=MainPID dbus; }
 program_of() { readlink "/proc/$(pid_of "$1")/exe"; }
 driver() { busctl call org.freedesktop.DBus /org/freedesktop/DBus org.freedesktop.DBus "$@"; }
 is_owned() { prints true driver NameHasOwner s "$1"; }
@@ -115,7 +116,7 @@ systemd_activates_a_service() {
 a_user_has_a_bus() {
     systemctl start user@1000
     eventually prints org.freedesktop.systemd1 as_user busctl --user list --acquired
-    [[ $(readlink "/proc/$(as_user systemctl --user show --value --property=MainPID dbus)/exe") == /usr/bin/busd ]]
+    [[ $(readlink "/proc/$(user_bus_pid)/exe") == /usr/bin/busd ]]
     prints 'NoNewPrivs:	0' as_user systemd-run --user --wait --pipe cat /proc/self/status
     as_user systemctl --user reload dbus
 }
@@ -162,6 +163,10 @@ a_hardened_unit_has_the_lane() {
     serve hardened User=daemon SystemCallFilter=@system-service 'SystemCallFilter=~@privileged @resources' \
         RestrictAddressFamilies=AF_UNIX PrivateNetwork=yes IPAddressDeny=any MemoryDenyWriteExecute=yes \
         ProtectSystem=strict PrivateUsers=yes
+    the_kernel_carries_calls_to_the_hardened_unit
+}
+
+the_kernel_carries_calls_to_the_hardened_unit() {
     local before
     before=$(status .messages.kernel)
     dbus-test-tool spam --system --dest=test.hardened --count=100
@@ -242,9 +247,60 @@ no_unit_has_failed() {
     [[ $(systemctl is-system-running) == running ]]
 }
 
-an_upgrade_leaves_the_bus_running() {
+is_new() { [[ /proc/$1/exe -ef /usr/bin/busd ]]; }
+# Each start of a unit has an id of its own. An idle service may exit at any time.
+invocations() { find /run/systemd/units -name 'invocation:*.service' -printf '%f %l\n' | sort; }
+owners() { for name in systemd1 login1 network1; do driver GetNameOwner s "org.freedesktop.$name"; done; }
+
+an_upgrade_replaces_the_bus_and_restarts_no_unit() {
+    local pid before file
+    pid=$(pid_of dbus)
+    file=$(stat -c %i /usr/bin/busd)
+    eventually is_owned org.freedesktop.login1
+    eventually is_owned org.freedesktop.network1
+    before=$(owners)
+    invocations >/run/invocations
+    grep -F systemd-logind /run/invocations
     dpkg --install /root/busway.deb
+    [[ $(stat -c %i /usr/bin/busd) != "$file" && $(owners) == "$before" && ! -e /run/reboot-required ]]
+    [[ -z $(invocations | comm -13 /run/invocations -) ]]
     the_running_bus_is_undisturbed
+    status '.reexecutions == 1'
+    is_new "$pid"
+    for pid in $(<"/proc/$pid/task/$pid/children"); do
+        [[ $(<"/proc/$pid/comm") != busd-* ]] || eventually is_new "$pid"
+    done
+}
+
+the_upgraded_bus_is_as_before_and_its_clients_keep_the_lane() {
+    the_bus_is_favoured_and_powerless
+    has_lane 1
+    the_kernel_carries_calls_to_the_hardened_unit
+    # The new launcher starts them anew.
+    for user in nobody root; do
+        kill "$(driver GetConnectionUnixProcessID s "test.$user" | cut -d' ' -f2)"
+        eventually not is_owned "test.$user"
+    done
+    a_service_without_a_unit_runs_as_its_user_and_unhindered
+    systemctl reload dbus
+    is_new "$(user_bus_pid)"
+    as_user busdctl --user status --json | holds '.reexecutions == 1'
+    as_user busctl --user status org.freedesktop.systemd1
+    no_unit_has_failed
+}
+
+an_upgrade_that_the_bus_refuses_says_why_and_asks_for_a_reboot() {
+    echo '<busconfig><unknown/></busconfig>' >/etc/dbus-1/system-local.conf
+    dpkg --install /root/busway.deb &>/run/dpkg.log
+    rm /etc/dbus-1/system-local.conf
+    grep 'the system bus goes on as it was: .*system-local.conf' /run/dpkg.log
+    rm /run/reboot-required
+    not is_new "$(pid_of dbus)"
+    the_running_bus_is_undisturbed
+    # A helper that has itself taken over starts the next.
+    busdctl --system reexec
+    is_new "$(pid_of dbus)"
+    the_kernel_carries_calls_to_the_hardened_unit
 }
 
 a_purge_brings_dbus_daemon_back_and_leaves_nothing() {
@@ -271,8 +327,9 @@ the_package_does_not_take_over_a_broken_or_mediated_bus() {
 }
 
 installing_leaves_the_old_bus_running() {
+    rm -f /run/reboot-required
     dpkg --install /root/busway.deb
-    [[ $(show dbus Id) == busd.service ]]
+    [[ $(show dbus Id) == busd.service && -e /run/reboot-required ]]
     the_running_bus_is_undisturbed
 }
 
@@ -321,7 +378,9 @@ accelerated)
         busdctl_accelerates_units_and_keeps_their_own_preload \
         busdctl_accelerates_all_units_but_those_undone \
         no_unit_has_failed \
-        an_upgrade_leaves_the_bus_running \
+        an_upgrade_replaces_the_bus_and_restarts_no_unit \
+        the_upgraded_bus_is_as_before_and_its_clients_keep_the_lane \
+        an_upgrade_that_the_bus_refuses_says_why_and_asks_for_a_reboot \
         a_purge_brings_dbus_daemon_back_and_leaves_nothing \
         the_package_does_not_take_over_a_broken_or_mediated_bus \
         installing_leaves_the_old_bus_running
@@ -330,6 +389,7 @@ turned_off)
     check the_boot_completes_on_busd \
         the_kernel_command_line_turns_the_lane_off \
         systemd_activates_a_service \
+        an_upgrade_replaces_the_bus_and_restarts_no_unit \
         a_purge_brings_dbus_broker_back \
         installing_leaves_the_old_bus_running \
         busd_stays_chosen_when_dbus_broker_is_purged

@@ -9,6 +9,7 @@
 //! | `property` | the same, as a PropertiesChanged that is matched by `path` and `arg0` | listeners |
 //! | `crowd` | COUNT connections that stay until the input ends; it prints an empty line | rules of each |
 //! | `connect` | connect, authenticate, Hello, close | unused |
+//! | `pause` | the longest call during a re-execution; COUNT must be 1 | unused |
 //! | `fan-N` | a broadcast to idle listeners, N at a time; see [`busway_load::stage`] | listeners |
 //! | `pool-work`, `pool-block` | a call by one of 32 callers, staged likewise | members |
 //! | `flood` | `signal`, staged likewise | listeners |
@@ -25,6 +26,7 @@ mod dynamic;
 mod fan;
 mod gdbus;
 mod libdbus;
+mod pause;
 mod pool;
 mod sd_bus;
 mod tail;
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
         "property" => load.signal("watch", Bus::new_change)?,
         "crowd" => return crowd::gather(&load),
         "connect" => load.connect()?,
+        "pause" => pause::measure(&load)?,
         "echo" => return load.echo(),
         "listen" => return load.listen(),
         "watch" => return load.watch(),
