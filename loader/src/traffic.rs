@@ -1,19 +1,18 @@
 //! The programs on network interfaces: loading and attaching them, and typed views of their maps.
 //!
-//! Only loading takes more than CAP_NET_ADMIN. All that is attached here is a link, which ends with this process.
+//! Only loading takes more than CAP_NET_ADMIN. All that is attached here is a link, which ends with its last descriptor.
 
+mod link;
 mod order;
 
 use crate::Inventory;
 use aya::maps::lpm_trie::{Key, LpmTrie};
-use aya::maps::{Array, HashMap, Map, MapError, PerCpuArray, ProgramArray};
-use aya::programs::links::{FdLink, LinkOrder};
-use aya::programs::tc::TcAttachOptions;
-use aya::programs::{Program, SchedClassifier, TcAttachType, Xdp, XdpMode};
+use aya::maps::{Array, HashMap, Map, MapError, PerCpuArray, PerCpuValues, ProgramArray};
+use aya::programs::{Program, SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader};
-use busway_shared::traffic::maps::{Class, FlowKey, Interface, Place, Setting, Stage, Verdict};
+use busway_shared::traffic::maps::{Class, FlowKey, Interface, MAX_SOURCES, Place, Setting, Stage, Verdict};
 use std::error::Error;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// Built by `cargo xtask build-bpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../traffic.bpf.o");
@@ -37,10 +36,8 @@ pub struct Needs {
     pub redirect: bool,
 }
 
-/// A program on an interface. Dropping it takes the program off.
-pub struct Attached {
-    _link: FdLink,
-}
+/// A program on an interface. Closing the last copy takes the program off.
+pub struct Attached(pub OwnedFd);
 
 /// Where a program is attached: the names of interfaces.
 #[derive(Debug, Default)]
@@ -57,6 +54,14 @@ pub struct Uses {
 pub enum Set {
     Places,
     Prefixes,
+}
+
+/// The program and the place of a stage's link.
+fn linked(stage: Stage) -> (&'static str, link::Place) {
+    match stage {
+        Stage::Arrival => (ARRIVAL, link::Place::First),
+        Stage::Select => (REDIRECT, link::Place::Last),
+    }
 }
 
 impl Traffic {
@@ -95,25 +100,24 @@ impl Traffic {
     }
 
     /// Guards and counts in the driver. It fails if the driver cannot, or the interface has an XDP program.
-    pub fn attach_xdp(&mut self, index: u32) -> Result<Attached> {
-        let program = self.program::<Xdp>(XDP)?;
-        let link = program.attach_to_if_index(index, XdpMode::Driver)?;
-        Ok(Attached { _link: program.take_link(link)?.try_into()? })
+    pub fn attach_xdp(&self, index: u32) -> Result<Attached> {
+        Ok(Attached(link::create(self.descriptor(XDP)?, index, link::Place::Driver)?))
     }
 
     /// Runs a stage in tc without a qdisc, first or last among such programs. It fails before Linux 6.6.
-    pub fn attach_tc(&mut self, interface: &str, stage: Stage) -> Result<Attached> {
-        let (name, order) = match stage {
-            Stage::Arrival => (ARRIVAL, LinkOrder::first()),
-            Stage::Select => (REDIRECT, LinkOrder::last()),
-        };
-        let program = self.program::<SchedClassifier>(name)?;
-        let link = program.attach_with_options(
-            interface,
-            TcAttachType::Ingress,
-            TcAttachOptions::TcxOrder(order),
-        )?;
-        Ok(Attached { _link: program.take_link(link)?.try_into()? })
+    pub fn attach_tc(&self, index: u32, stage: Stage) -> Result<Attached> {
+        let (name, place) = linked(stage);
+        Ok(Attached(link::create(self.descriptor(name)?, index, place)?))
+    }
+
+    /// Lets a link that [`Self::attach_xdp`] has made, perhaps in another process, run this program.
+    pub fn retarget_xdp(&self, link: &Attached) -> Result<()> {
+        Ok(link::update(link.0.as_fd(), self.descriptor(XDP)?)?)
+    }
+
+    /// The same for [`Self::attach_tc`].
+    pub fn retarget_tc(&self, link: &Attached, stage: Stage) -> Result<()> {
+        Ok(link::update(link.0.as_fd(), self.descriptor(linked(stage).0)?)?)
     }
 
     /// Whether nobody has attached a program behind the link that redirects.
@@ -124,11 +128,10 @@ impl Traffic {
     /// The program of a filter that runs a stage for as long as this process lives. [`Stage::Arrival`]'s answers
     /// with an action, and [`Stage::Select`]'s with whether the filter's action is to redirect the packet.
     pub fn filter_program(&self, stage: Stage) -> Result<BorrowedFd<'_>> {
-        let name = match stage {
+        self.descriptor(match stage {
             Stage::Arrival => FIRST,
             Stage::Select => LAST,
-        };
-        Ok(self.0.program(name).ok_or(name)?.fd()?.as_fd())
+        })
     }
 
     pub fn set(&mut self, setting: Setting, value: u64) -> Result<()> {
@@ -162,6 +165,26 @@ impl Traffic {
         self.sum("VERDICTS", verdict as u32)
     }
 
+    /// Lets [`Self::bytes`] go on from an earlier program's count. No packet may have been counted yet.
+    pub fn preset_bytes(&mut self, slot: u32, class: Class, bytes: u64) -> Result<()> {
+        self.preset("BYTES", class.counter(slot), bytes)
+    }
+
+    /// The same for [`Self::verdicts`].
+    pub fn preset_verdicts(&mut self, verdict: Verdict, count: u64) -> Result<()> {
+        self.preset("VERDICTS", verdict as u32, count)
+    }
+
+    /// The guard's sources, each with the time until which it has paid for its connections.
+    pub fn sources(&self) -> Result<Vec<(Place, u64)>> {
+        let map = HashMap::<_, Place, u64>::try_from(self.0.map("SOURCES").ok_or("SOURCES")?)?;
+        Ok(map.iter().take(MAX_SOURCES).flatten().collect())
+    }
+
+    pub fn set_source(&mut self, source: Place, paid_until: u64) -> Result<()> {
+        self.put("SOURCES", source, Some(paid_until))
+    }
+
     pub fn inventory(&self, uses: &Uses) -> Result<Inventory> {
         let on = |hook: &str, names: &[String]| match names {
             [] => "nowhere".into(),
@@ -192,6 +215,10 @@ impl Traffic {
         Ok(self.0.program_mut(name).ok_or(name)?.try_into()?)
     }
 
+    fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        Ok(self.0.program(name).ok_or(name)?.fd()?.as_fd())
+    }
+
     fn map_mut(&mut self, name: &str) -> Result<&mut Map> {
         Ok(self.0.map_mut(name).ok_or(name)?)
     }
@@ -209,8 +236,13 @@ impl Traffic {
     fn len<K: aya::Pod, V: aya::Pod>(&self, name: &str) -> Result<usize> {
         let map = self.0.map(name).ok_or(name)?;
         // A walk starts over whenever its key is evicted.
-        let most = busway_shared::traffic::maps::MAX_SOURCES;
-        Ok(HashMap::<_, K, V>::try_from(map)?.keys().take(most).count())
+        Ok(HashMap::<_, K, V>::try_from(map)?.keys().take(MAX_SOURCES).count())
+    }
+
+    fn preset(&mut self, name: &str, index: u32, count: u64) -> Result<()> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let counts: Vec<_> = (0..cpus).map(|cpu| if cpu == 0 { count } else { 0 }).collect();
+        Ok(PerCpuArray::try_from(self.map_mut(name)?)?.set(index, PerCpuValues::try_from(counts)?, 0)?)
     }
 
     fn sum(&self, name: &str, index: u32) -> Result<u64> {

@@ -14,6 +14,7 @@ mod tests;
 use crate::{MIN_RATE, StreamId};
 use gauge::{Gauge, Wish};
 use mean::Mean;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ const VENT_LEVEL: f64 = 0.6;
 const LONGEST_STEP: f64 = 0.5;
 
 /// What a client says of its stream.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Policy {
     /// `bitrate` is that of the payload, in bit/s. `fill` runs from 0 to 1.
     Adaptive { bitrate: Option<u64>, fill: Option<f64> },
@@ -84,7 +85,8 @@ pub struct Rates {
     pub limit: Option<u64>,
 }
 
-/// Interfaces are known by their position.
+/// Interfaces are known by their position. It is part of the stored format, with all that it holds.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Controller {
     links: Vec<Link>,
     /// Where most of each stream last arrived.
@@ -163,7 +165,7 @@ impl Controller {
 }
 
 /// One interface. Times are in seconds.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Link {
     gauges: BTreeMap<StreamId, Gauge>,
     /// The time of the last sample.

@@ -2,18 +2,22 @@
 
 use crate::protocol::{self, Request};
 use crate::{Flow, Plan, Programs, Report, StreamId};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus, waitid};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// How long the helper may take to clean up. One that is stopped must not keep the bus.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How often the helper is asked whether its successor has loaded its programs.
+const SUCCESSOR_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,7 +33,8 @@ pub enum Error {
 pub struct Helper {
     socket: UnixStream,
     handle: Handle,
-    child: Child,
+    /// A child of this process.
+    pid: AtomicU32,
 }
 
 impl Helper {
@@ -40,13 +45,39 @@ impl Helper {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(patience))?;
-        let handle = Handle(Arc::new(Mutex::new(BufReader::new(socket.try_clone()?))));
         let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
         // It holds a copy of the helper's end, which would hide the helper's exit.
         drop(command);
-        let helper = Self { socket, handle, child };
+        let helper = Self::adopt(socket, child.id())?;
         helper.handle.exchange::<()>(plan)?;
         Ok(helper)
+    }
+
+    /// Takes over the [socket](AsFd) and the [pid](Self::pid) of one that this process's earlier program had.
+    pub fn adopt(socket: UnixStream, pid: u32) -> io::Result<Self> {
+        let handle = Handle(Arc::new(Mutex::new(BufReader::new(socket.try_clone()?))));
+        Ok(Self { socket, handle, pid: pid.into() })
+    }
+
+    /// Has the installed program take its place, with all that is in force. Requests are served meanwhile. After a
+    /// refusal the old one goes on.
+    pub async fn replace(&self) -> Result<(), Error> {
+        let successor = self.handle.ask(Request::StartSuccessor).await?;
+        let outcome = loop {
+            tokio::time::sleep(SUCCESSOR_PERIOD).await;
+            match self.handle.ask(Request::HandOver).await {
+                Ok(false) => {}
+                outcome => break outcome,
+            }
+        };
+        let ended = if outcome.is_ok() { self.pid.swap(successor, Ordering::Relaxed) } else { successor };
+        // No later program would know of it.
+        let _ = tokio::time::timeout(
+            EXIT_PATIENCE,
+            tokio::task::spawn_blocking(move || wait(ended, WaitIdOptions::empty())),
+        )
+        .await;
+        outcome.map(drop)
     }
 
     pub fn handle(&self) -> Handle {
@@ -54,15 +85,14 @@ impl Helper {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.pid.load(Ordering::Relaxed)
     }
 
     /// Starts a thread that logs it if the helper is killed, since no request may ever find out.
     pub fn watch(&self) -> io::Result<()> {
-        let pid = Pid::from_child(&self.child);
-        let wait = move || waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let pid = self.pid();
         let watch = move || {
-            if let Ok(Some(status)) = rustix::io::retry_on_intr(wait)
+            if let Ok(Some(status)) = wait(pid, WaitIdOptions::NOWAIT)
                 && status.exit_status() != Some(0)
             {
                 tracing::error!(
@@ -74,11 +104,22 @@ impl Helper {
     }
 }
 
+fn wait(pid: u32, options: WaitIdOptions) -> rustix::io::Result<Option<WaitIdStatus>> {
+    let pid = pid.try_into().ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::CHILD)?;
+    rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | options))
+}
+
+impl AsFd for Helper {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
 impl Drop for Helper {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
         let asked = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < EXIT_PATIENCE {
+        while matches!(wait(self.pid(), WaitIdOptions::NOHANG), Ok(None)) && asked.elapsed() < EXIT_PATIENCE {
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -114,6 +155,12 @@ impl Handle {
 
     pub async fn programs(&self) -> Result<Programs, Error> {
         self.ask(Request::Programs).await
+    }
+
+    /// Keeps the limits in force. If the helper is gone, the next request tells.
+    pub(crate) fn renew(&self) {
+        let _ =
+            protocol::send(self.0.lock().unwrap_or_else(PoisonError::into_inner).get_ref(), &Request::Renew);
     }
 
     async fn ask<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Result<T, Error> {

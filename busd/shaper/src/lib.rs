@@ -14,10 +14,10 @@ mod service;
 mod traffic;
 
 pub use handle::{Error, Handle, Helper};
-pub use host::be_helper;
+pub use host::{Process, be_helper};
 pub use ipnet::IpNet;
 pub use plan::{ConnectionRate, Guard, Plan};
-pub use service::serve;
+pub use service::{Halt, Memory, ServiceThread};
 pub use traffic::{
     Class, ClassKind, FLOOR_RATE, Flow, GuardCounts, Hook, Interface, LEASE, MAX_FLOWS, MAX_STREAMS,
     MIN_RATE, Programs, Protocol, Report, StreamId,

@@ -1,5 +1,8 @@
 //! Between the bus and its network helper: lines of JSON on a socket. The first is the [`Plan`](crate::Plan), the
 //! others are [`Request`]s, and each is answered with a `Result` before the next is sent.
+//!
+//! After a re-execution the helper is an older program than the bus, for good if it cannot be replaced. So what is here
+//! keeps its meaning, and a field that is added has a default.
 
 use crate::{Flow, StreamId};
 use serde::de::DeserializeOwned;
@@ -11,11 +14,24 @@ const MAX_LINE: u64 = 4 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    SetStream { id: StreamId, flows: Vec<Flow>, rate: Option<u64> },
+    SetStream {
+        id: StreamId,
+        flows: Vec<Flow>,
+        rate: Option<u64>,
+    },
     RemoveStream(StreamId),
-    SetBackground { interface: String, rate: Option<u64> },
+    SetBackground {
+        interface: String,
+        rate: Option<u64>,
+    },
     Report,
     Programs,
+    /// It only renews the lease, and has no answer that a re-execution could cut off.
+    Renew,
+    /// Has the installed program started as a further child of the bus. The answer is its pid.
+    StartSuccessor,
+    /// The answer is whether that has taken over, and reads the next request. After an error it has ended.
+    HandOver,
 }
 
 pub fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {

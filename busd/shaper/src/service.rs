@@ -6,21 +6,26 @@
 
 mod arguments;
 mod interfaces;
+mod line;
 mod sockets;
 mod status;
 mod steering;
 mod streams;
+mod thread;
+
+pub use streams::Memory;
+pub use thread::{Halt, ServiceThread};
 
 use crate::{Error, Handle};
 use anyhow::{Context, ensure};
 use futures_util::StreamExt;
 use interfaces::{ManagedConnections, Shaper1};
 use std::os::unix::net::UnixStream;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use streams::{Caller, Streams};
 use tokio::sync::{Mutex, Notify, oneshot};
-use zbus::connection::Builder;
 use zbus::message::Header;
 use zbus::{Connection, MessageStream, fdo};
 
@@ -30,60 +35,90 @@ const DEPARTURES: &str = "type='signal',sender='org.freedesktop.DBus',member='Na
 /// The time between samples while there is no stream. They only serve `GetStatus`.
 const IDLE_PERIOD: Duration = Duration::from_secs(1);
 
-/// Starts the service on two fresh connections to the bus, and keeps it up until they close. The receiver is told,
-/// or closed, once the service has its names or has logged why not.
-pub fn serve(handle: Handle, sockets: [UnixStream; 2]) -> std::io::Result<oneshot::Receiver<()>> {
-    let (started, receiver) = oneshot::channel();
-    std::thread::Builder::new().name("shaper".into()).spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let mut started = Some(started);
-        let outcome =
-            runtime.map_err(Into::into).and_then(|it| it.block_on(run(handle, sockets, &mut started)));
-        if let Err(error) = outcome {
-            tracing::error!("the shaper's service is not available: {error:#}");
-        }
-    })?;
-    Ok(receiver)
-}
-
+/// Serves until `halt`, and then answers all that it has read. Returns nothing if the bus has gone.
 async fn run(
-    handle: Handle,
-    [calls, questions]: [UnixStream; 2],
+    handle: &Handle,
+    [calls, questions]: &[UnixStream; 2],
+    memory: Option<Memory>,
     started: &mut Option<oneshot::Sender<()>>,
-) -> anyhow::Result<()> {
-    let questions = Builder::unix_stream(questions).build().await.context("cannot connect to the bus")?;
-    let departures = MessageStream::for_match_rule(DEPARTURES, &questions, None).await?;
-    let streams = Streams::new(handle.clone(), &handle.report().await?);
+    halt: impl Future<Output = ()>,
+) -> anyhow::Result<Option<Memory>> {
+    let is_fresh = memory.is_none();
+    let memory = match memory {
+        Some(memory) => memory,
+        None => Memory::new(&handle.report().await?),
+    };
+    let streams = Streams::new(handle.clone(), memory);
     let shapes = streams.shapes();
-    let service =
-        Arc::new(Service { handle, questions, streams: Mutex::new(streams), changed: Notify::new() });
+    let (questions, questions_valve) = line::open(questions, is_fresh)?;
+    let news = questions.build_message_stream().await.context("cannot connect to the bus")?;
+    let service = Arc::new(Service {
+        handle: handle.clone(),
+        questions: Connection::from(&news),
+        streams: Mutex::new(streams),
+        changed: Notify::new(),
+    });
 
-    let calls = Builder::unix_stream(calls)
-        .serve_at("/org/busway/Shaper1", Shaper1(service.clone()))
-        .serve_at("/org/tcmmd/ManagedConnections", ManagedConnections::new(service.clone()))
-        .build()
-        .await
-        .context("cannot connect to the bus")?;
-    for name in ["org.busway.Shaper1"].into_iter().chain(shapes.then_some("org.tcmmd")) {
-        own(&calls, name).await.with_context(|| {
-            format!("cannot own {name}; allow the bus's own user to, as org.busway.Shaper1.conf does")
-        })?;
-    }
-    started.take().map(|started| started.send(()));
-
-    tokio::select! {
-        () = service.follow(departures) => Ok(()),
-        error = service.steer(), if shapes => {
+    let answered = Notify::new();
+    let answering = async {
+        let (calls, valve) = line::open(calls, is_fresh)?;
+        if is_fresh {
+            ask(&service.questions, "AddMatch", &DEPARTURES).await?;
+        }
+        let calls = calls
+            .serve_at("/org/busway/Shaper1", Shaper1(service.clone()))
+            .serve_at("/org/tcmmd/ManagedConnections", ManagedConnections(service.clone()))
+            .build()
+            .await
+            .context("cannot connect to the bus")?;
+        for name in
+            ["org.busway.Shaper1"].into_iter().chain(shapes.then_some("org.tcmmd")).filter(|_| is_fresh)
+        {
+            own(&calls, name).await.with_context(|| {
+                format!("cannot own {name}; allow the bus's own user to, as org.busway.Shaper1.conf does")
+            })?;
+        }
+        started.take().map(|started| started.send(()));
+        halt.await;
+        valve.close();
+        valve.drained().await;
+        // zbus answers for the standard interfaces in tasks of their own, which hold the connection.
+        calls.graceful_shutdown().await;
+        answered.notify_one();
+        anyhow::Ok(())
+    };
+    let steering = async {
+        if shapes && let Err(error) = service.steer(&answered).await {
             // When the bus exits, it ends the helper a moment before or after these connections.
             tokio::time::sleep(IDLE_PERIOD).await;
-            Err(error.into())
+            return Err(error.into());
         }
-    }
+        Ok(())
+    };
+    let mut following = pin!(service.follow(news));
+    tokio::select! {
+        () = &mut following => return Ok(None),
+        outcome = async { tokio::try_join!(answering, steering) } => outcome?,
+    };
+    questions_valve.close();
+    following.await;
+    Ok(Some(service.streams.lock().await.memory()))
+}
+
+/// Calls the bus itself. What zbus's own methods ask of it, they undo when their connection is dropped.
+async fn ask(
+    connection: &Connection,
+    member: &str,
+    arguments: &(impl serde::Serialize + zbus::DynamicType),
+) -> zbus::Result<zbus::Message> {
+    connection.call_method(Some(DRIVER), "/org/freedesktop/DBus", Some(DRIVER), member, arguments).await
 }
 
 /// Takes a name so that nobody can take it away.
 async fn own(connection: &Connection, name: &str) -> anyhow::Result<()> {
-    let reply = connection.request_name_with_flags(name, fdo::RequestNameFlags::DO_NOT_QUEUE).await?;
+    const DO_NOT_QUEUE: u32 = 4;
+    let reply: fdo::RequestNameReply =
+        ask(connection, "RequestName", &(name, DO_NOT_QUEUE)).await?.body().deserialize()?;
     ensure!(reply == fdo::RequestNameReply::PrimaryOwner, "it has an owner");
     Ok(())
 }
@@ -106,13 +141,7 @@ impl Service {
         if let Some(uid) = self.streams.lock().await.meet(name) {
             return Ok(Caller { name, uid });
         }
-        let reply = self.questions.call_method(
-            Some(DRIVER),
-            "/org/freedesktop/DBus",
-            Some(DRIVER),
-            "GetConnectionUnixUser",
-            &name,
-        );
+        let reply = ask(&self.questions, "GetConnectionUnixUser", &name);
         let uid = reply.await.and_then(|reply| reply.body().deserialize::<u32>());
         let mut streams = self.streams.lock().await;
         match uid {
@@ -124,11 +153,15 @@ impl Service {
         }
     }
 
-    /// Ends each client's streams with its connection, until the bus is gone.
-    async fn follow(&self, mut departures: MessageStream) {
-        while let Some(Ok(signal)) = departures.next().await {
+    /// Ends each client's streams with its connection, until the bus is gone or the valve is closed.
+    async fn follow(&self, mut news: MessageStream) {
+        while let Some(Ok(signal)) = news.next().await
+            && !line::is_last(&signal)
+        {
+            let header = signal.header();
             // Any peer can address a signal of this form to us.
-            let is_the_bus = signal.header().sender().is_some_and(|sender| sender == DRIVER);
+            let is_the_bus = header.sender().is_some_and(|sender| sender == DRIVER)
+                && header.member().is_some_and(|member| member == "NameOwnerChanged");
             if let (true, Ok((name, _, _))) = (is_the_bus, signal.body().deserialize::<(&str, &str, &str)>())
             {
                 self.streams.lock().await.forget(name).await;
@@ -136,17 +169,18 @@ impl Service {
         }
     }
 
-    /// Samples and steers, until the helper is gone. That also keeps the limits from lapsing.
-    async fn steer(&self) -> Error {
+    /// Samples and steers, until it is told to `stop` or the helper is gone. That also keeps the limits from lapsing.
+    async fn steer(&self, stop: &Notify) -> Result<(), Error> {
         loop {
-            if let Err(error) = self.tick().await {
-                return error;
-            }
+            self.tick().await?;
             let is_idle = self.streams.lock().await.is_empty();
-            if is_idle {
-                let _ = tokio::time::timeout(IDLE_PERIOD, self.changed.notified()).await;
-            }
-            tokio::time::sleep(crate::control::PERIOD).await;
+            let pause = async {
+                if is_idle {
+                    let _ = tokio::time::timeout(IDLE_PERIOD, self.changed.notified()).await;
+                }
+                tokio::time::sleep(crate::control::PERIOD).await;
+            };
+            tokio::select! { () = pause => {}, () = stop.notified() => return Ok(()) }
         }
     }
 

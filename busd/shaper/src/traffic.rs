@@ -2,6 +2,7 @@
 //! packets' headers.
 
 use busway_shared::traffic::maps;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,6 +22,11 @@ pub const FLOOR_RATE: u64 = 16_000;
 
 /// The kernel stops limiting when the helper has had no request for this long, and resumes at the next.
 pub const LEASE: Duration = Duration::from_secs(4);
+
+/// The clock of the kernel's programs.
+pub(crate) fn uptime() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
 
 /// The caller chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,7 +5,7 @@
 use std::io;
 
 const BPF_PROG_QUERY: libc::c_int = 16;
-const BPF_TCX_INGRESS: u32 = 46;
+pub const BPF_TCX_INGRESS: u32 = 46;
 /// `BPF_MPROG_MAX`.
 const MOST: u32 = 64;
 

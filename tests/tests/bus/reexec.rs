@@ -6,6 +6,7 @@ mod processes;
 mod refusals;
 mod sample;
 mod scenes;
+mod streams;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,9 +15,7 @@ use std::process::Command;
 use busway_tests::*;
 
 pub fn register(suite: &mut Suite) {
-    for register in
-        [kept::register, mishaps::register, processes::register, refusals::register, sample::register]
-    {
+    for register in [kept::register, mishaps::register, processes::register, refusals::register, sample::register, streams::register] {
         register(suite);
     }
 }

@@ -91,7 +91,7 @@ fn every_packet_is_counted_once_and_queued_in_its_class(_: Target) {
     let host = Host::alone();
     let wires =
         [("native", true), ("taken", true), ("bare", false)].map(|(name, is)| Wire::new(&host, name, is));
-    let mut foreign = foreign_programs(Needs { xdp: true, redirect: false });
+    let foreign = foreign_programs(Needs { xdp: true, redirect: false });
     let index = index_of(&host, "taken");
     let _theirs = host.enter(|| foreign.attach_xdp(index).unwrap());
     let steered = Steered::start(&host, &shaping(&["native", "taken", "bare"]));

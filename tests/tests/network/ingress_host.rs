@@ -106,7 +106,7 @@ fn other_people_s_programs_see_every_packet_and_stay(_: Target) {
     heavy_if(true);
     let host = Host::alone();
     let wires = ["driver", "linked"].map(|name| Wire::new(&host, name, true));
-    let mut foreign = foreign_programs(Needs { xdp: true, redirect: true });
+    let foreign = foreign_programs(Needs { xdp: true, redirect: true });
     let indices = wires.each_ref().map(|wire| index_of(&host, wire.name));
     let flags = maps::Interface::ETHERNET | maps::Interface::SHAPED;
     foreign.set_interface(indices[0], Some(maps::Interface { slot: 0, flags, ifb: 0 })).unwrap();
@@ -119,7 +119,8 @@ fn other_people_s_programs_see_every_packet_and_stay(_: Target) {
     assert_eq!(foreign.bytes(0, maps::Class::BACKGROUND).unwrap(), bytes);
 
     // One that is linked behind ours would not see what we redirect. Older kernels have no such links.
-    if let Ok(_link) = host.enter(|| foreign.attach_tc("linked", Stage::Select)) {
+    let linked = index_of(&host, "linked");
+    if let Ok(_link) = host.enter(|| foreign.attach_tc(linked, Stage::Select)) {
         let is_last = || host.enter(|| foreign.redirects_last(indices[1]).unwrap());
         assert!(is_last());
         assert_shaped(&steered, "linked", &wires[1]);

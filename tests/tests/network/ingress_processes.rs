@@ -194,7 +194,10 @@ fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
         lines.iter().all(|(name, bits)| status.contains(&format!("{name}:\t{bits:016x}\n")))
     };
     let status = status_of(helper);
-    assert!(holds(&status, CapabilitySet::NET_ADMIN), "{status}");
+    assert!(
+        holds(&status, CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN),
+        "{status}"
+    );
     assert!(status.contains(&format!("Uid:\t{0}\t{0}\t{0}", user.uid)) && status.contains("NoNewPrivs:\t1"));
     for thread in fs::read_dir(format!("/proc/{}/task", bus.pid())).unwrap() {
         // The thread of a request may have ended.
@@ -205,7 +208,7 @@ fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
         assert!(holds(&status_of(other), CapabilitySet::empty()), "{}", status_of(other));
     }
 
-    // That is enough for an interface that appears now.
+    // It still takes on an interface that appears now.
     let _wires = [Wire::new(&host, "bare", false), Wire::new(&host, "native", true)];
     eventually("both are shaped", || bus.log().matches("ready to shape").count() == 2);
     assert!(bus.log().contains("where XDP"), "{}", bus.log());

@@ -2,24 +2,17 @@
 
 use super::{Daemon, accept};
 use crate::sys;
-use busway_shaper::Handle;
+use busway_shaper::{Handle, ServiceThread};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
-use std::time::Duration;
 use tokio::io::Interest;
+use tokio::sync::oneshot;
 
-/// How long the bus, which serves meanwhile, puts off saying that it is ready.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// Returns once the service has its names, so that whoever waits for the bus finds them. The bus goes on without it.
-pub async fn start(daemon: &Rc<Daemon>, handle: Handle) {
-    let started = connect(daemon).and_then(|one| busway_shaper::serve(handle, [one, connect(daemon)?]));
-    match started {
-        Ok(started) => drop(tokio::time::timeout(PATIENCE, started).await),
-        Err(error) => tracing::error!("cannot start the shaper's service: {error}"),
-    }
+/// Starts the service on new connections. The receiver is told once it has its names.
+pub fn start(daemon: &Rc<Daemon>, handle: Handle) -> io::Result<(ServiceThread, oneshot::Receiver<()>)> {
+    ServiceThread::start(handle, [connect(daemon)?, connect(daemon)?], None)
 }
 
 /// A pair needs no listener that would admit the bus's user, and has the credentials that this process has now.

@@ -5,6 +5,7 @@
 
 use super::mean::Mean;
 use super::{Policy, State};
+use serde::{Deserialize, Serialize};
 
 /// Over how long rates are averaged.
 pub const RATE_SPAN: f64 = 0.7;
@@ -56,7 +57,7 @@ pub enum Wish {
 }
 
 /// The stream got no more than this with the background at its floor: it is live, or its server is slow.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Paced {
     rate: f64,
     since: f64,
@@ -64,13 +65,14 @@ struct Paced {
 }
 
 /// It wants more, and the background has nothing left to give.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Stuck {
     since: f64,
     bytes: f64,
     fill: Option<f64>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Gauge {
     pub policy: Policy,
     reported_at: f64,

@@ -1,7 +1,9 @@
 //! A moving average over time, for samples at any intervals.
 
+use serde::{Deserialize, Serialize};
+
 /// It starts as the plain mean of what it has seen, and goes on to forget exponentially.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Mean {
     sum: f64,
     weight: f64,

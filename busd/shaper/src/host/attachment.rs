@@ -13,6 +13,9 @@ use super::queues::{Queues, Rates};
 use anyhow::Result;
 use busway_loader::traffic::{Attached, Traffic, Uses};
 use busway_shared::traffic::maps::{Interface, Stage};
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::os::fd::OwnedFd;
 
 /// What attaching takes.
 pub struct Tools {
@@ -30,17 +33,33 @@ pub struct Role {
     pub is_guarded: bool,
 }
 
-#[derive(Default)]
-enum Hook {
-    #[default]
+#[derive(Serialize, Deserialize)]
+enum Hook<L = Attached> {
     None,
-    Xdp {
-        _link: Attached,
-    },
-    Link {
-        _link: Attached,
-    },
+    Xdp(L),
+    Link(L),
     Filter,
+}
+
+impl<L> Hook<L> {
+    fn convert<M>(&self, convert: impl FnOnce(&L) -> io::Result<M>) -> io::Result<Hook<M>> {
+        Ok(match self {
+            Self::None => Hook::None,
+            Self::Xdp(link) => Hook::Xdp(convert(link)?),
+            Self::Link(link) => Hook::Link(convert(link)?),
+            Self::Filter => Hook::Filter,
+        })
+    }
+}
+
+/// An attachment, as a successor gets it. A link is a position among the descriptors that come with it.
+#[derive(Serialize, Deserialize)]
+pub struct Bequest {
+    link: Link,
+    queues: Option<Queues>,
+    has_own_qdisc: bool,
+    arrival: Hook<usize>,
+    redirect: Hook<usize>,
 }
 
 /// It must be given to [`Attachment::remove`].
@@ -60,8 +79,53 @@ impl Attachment {
         Self { link, queues: None, has_own_qdisc: false, role, arrival: Hook::None, redirect: Hook::None }
     }
 
+    pub fn bequeath(&self, descriptors: &mut Vec<OwnedFd>) -> io::Result<Bequest> {
+        let mut pass = |link: &Attached| {
+            descriptors.push(link.0.try_clone()?);
+            Ok(descriptors.len() - 1)
+        };
+        Ok(Bequest {
+            link: self.link.clone(),
+            queues: self.queues.clone(),
+            has_own_qdisc: self.has_own_qdisc,
+            arrival: self.arrival.convert(&mut pass)?,
+            redirect: self.redirect.convert(&mut pass)?,
+        })
+    }
+
+    /// It still runs the predecessor's programs.
+    pub fn inherit(bequest: Bequest, role: Role, descriptors: &[OwnedFd]) -> io::Result<Self> {
+        let take =
+            |&at: &usize| descriptors.get(at).ok_or(io::ErrorKind::NotFound)?.try_clone().map(Attached);
+        let Bequest { link, queues, has_own_qdisc, arrival, redirect } = bequest;
+        Ok(Self {
+            link,
+            queues,
+            has_own_qdisc,
+            role,
+            arrival: arrival.convert(take)?,
+            redirect: redirect.convert(take)?,
+        })
+    }
+
+    /// Lets each hook run this process's program, from one packet to the next.
+    pub fn retarget(&self, tools: &mut Tools, is_limited: bool) -> Result<()> {
+        self.publish(tools, is_limited)?;
+        for (hook, stage) in [(&self.arrival, Stage::Arrival), (&self.redirect, Stage::Select)] {
+            match hook {
+                Hook::None => {}
+                Hook::Xdp(link) => tools.traffic.retarget_xdp(link).kernel()?,
+                Hook::Link(link) => tools.traffic.retarget_tc(link, stage).kernel()?,
+                Hook::Filter => {
+                    filters::retarget(&tools.netlink, self.link.index, &self.wanted(tools, stage)?)?
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn uses_xdp(&self) -> bool {
-        matches!(self.arrival, Hook::Xdp { .. })
+        matches!(self.arrival, Hook::Xdp(_))
     }
 
     /// Whether [`Self::arm`] has got as far as the guard.
@@ -78,7 +142,7 @@ impl Attachment {
             self.arrival = fits
                 .then(|| tools.traffic.attach_xdp(self.link.index).ok())
                 .flatten()
-                .map(|_link| Hook::Xdp { _link })
+                .map(Hook::Xdp)
                 .or_else(|| self.tc_link(tools, Stage::Arrival))
                 .unwrap_or(Hook::Filter);
         }
@@ -99,10 +163,10 @@ impl Attachment {
             self.publish(tools, false)?;
         }
         if self.link.is_ethernet && !qdiscs.has_ingress(self.link.index) {
-            if !matches!(self.redirect, Hook::Link { .. }) {
+            if !matches!(self.redirect, Hook::Link(_)) {
                 self.redirect = self.tc_link(tools, Stage::Select).unwrap_or(Hook::Filter);
             }
-            if matches!(self.redirect, Hook::Link { .. }) {
+            if matches!(self.redirect, Hook::Link(_)) {
                 return Ok(());
             }
         }
@@ -113,13 +177,12 @@ impl Attachment {
 
     /// Moves the redirect behind programs that others have linked since. The kernel gives no news of those.
     pub fn give_way(&mut self, tools: &mut Tools) -> Result<()> {
-        if matches!(self.redirect, Hook::Link { .. })
+        if matches!(self.redirect, Hook::Link(_))
             && !tools.traffic.redirects_last(self.link.index).kernel()?
         {
             // An interface takes a program only once.
             self.redirect = Hook::None;
-            self.redirect =
-                Hook::Link { _link: tools.traffic.attach_tc(&self.link.name, Stage::Select).kernel()? };
+            self.redirect = Hook::Link(tools.traffic.attach_tc(self.link.index, Stage::Select).kernel()?);
         }
         Ok(())
     }
@@ -156,13 +219,13 @@ impl Attachment {
         };
         note(match self.arrival {
             Hook::None => None,
-            Hook::Xdp { .. } => Some(&mut uses.xdp),
-            Hook::Link { .. } => Some(&mut uses.arrival_link),
+            Hook::Xdp(_) => Some(&mut uses.xdp),
+            Hook::Link(_) => Some(&mut uses.arrival_link),
             Hook::Filter => Some(&mut uses.arrival_filter),
         });
         note(match self.redirect {
-            Hook::None | Hook::Xdp { .. } => None,
-            Hook::Link { .. } => Some(&mut uses.redirect_link),
+            Hook::None | Hook::Xdp(_) => None,
+            Hook::Link(_) => Some(&mut uses.redirect_link),
             Hook::Filter => Some(&mut uses.redirect_filter),
         });
     }
@@ -183,11 +246,16 @@ impl Attachment {
     }
 
     fn tc_link(&self, tools: &mut Tools, stage: Stage) -> Option<Hook> {
-        tools.traffic.attach_tc(&self.link.name, stage).ok().map(|_link| Hook::Link { _link })
+        tools.traffic.attach_tc(self.link.index, stage).ok().map(Hook::Link)
     }
 
     fn filter(&mut self, tools: &Tools, stage: Stage) -> Result<()> {
-        let wanted = Wanted {
+        self.has_own_qdisc = filters::ensure(&tools.netlink, self.link.index, &self.wanted(tools, stage)?)?;
+        Ok(())
+    }
+
+    fn wanted<'a>(&self, tools: &'a Tools, stage: Stage) -> Result<Wanted<'a>> {
+        Ok(Wanted {
             token: tools.token,
             stage,
             program: tools.traffic.filter_program(stage).kernel()?,
@@ -199,9 +267,7 @@ impl Attachment {
                 Stage::Select => Priority::AtMost(u16::MAX),
             },
             has_own_qdisc: self.has_own_qdisc,
-        };
-        self.has_own_qdisc = filters::ensure(&tools.netlink, self.link.index, &wanted)?;
-        Ok(())
+        })
     }
 
     fn unfilter(&mut self, tools: &Tools, stage: Stage) -> Result<()> {

@@ -7,7 +7,7 @@ use super::netlink::{Netlink, Refusal, find, nest, text};
 use super::owner::Token;
 use anyhow::{Context, Result};
 use busway_shared::traffic::maps::Stage;
-use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{Emitable, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage::{
     DelQueueDiscipline, DelTrafficFilter, GetQueueDiscipline, GetTrafficFilter, NewQueueDiscipline,
     NewTrafficFilter,
@@ -148,6 +148,21 @@ pub fn ensure(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<bool
     }
     added.context("cannot add a filter, which takes CONFIG_NET_CLS_BPF and CONFIG_NET_ACT_MIRRED")?;
     Ok(has_own_qdisc)
+}
+
+/// Lets the filter, if it is there, run the wanted program from one packet to the next. It keeps its place.
+pub fn retarget(netlink: &Netlink, index: u32, wanted: &Wanted<'_>) -> Result<()> {
+    for filter in list(netlink, index, INGRESS)? {
+        if let Some((token, stage, has_own_qdisc)) = filter.origin()
+            && (token, stage) == (wanted.token, wanted.stage)
+        {
+            let mut request =
+                message(index, INGRESS, filter.header.handle, attributes(wanted, has_own_qdisc));
+            request.header.info = filter.header.info;
+            netlink.request(NewTrafficFilter(request), NLM_F_REPLACE).context("cannot change a filter")?;
+        }
+    }
+    Ok(())
 }
 
 fn attributes(wanted: &Wanted<'_>, has_own_qdisc: bool) -> Vec<TcAttribute> {

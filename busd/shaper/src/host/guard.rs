@@ -75,6 +75,17 @@ pub fn counts(traffic: &Traffic) -> Result<GuardCounts> {
     })
 }
 
+/// Lets the counts go on from a predecessor's.
+pub fn preset(traffic: &mut Traffic, counts: GuardCounts) -> Result<()> {
+    let all = [
+        (Verdict::Admitted, counts.admitted),
+        (Verdict::Prefix, counts.dropped_prefix),
+        (Verdict::Rate, counts.dropped_rate),
+        (Verdict::Malformed, counts.dropped_malformed),
+    ];
+    all.into_iter().try_for_each(|(verdict, count)| traffic.preset_verdicts(verdict, count)).kernel()
+}
+
 /// An IPv4-mapped prefix stands for the IPv4 one.
 fn member(port: u16, net: IpNet) -> Member {
     let (network, free_bits) = (net.network().to_canonical(), net.max_prefix_len() - net.prefix_len());

@@ -46,7 +46,7 @@ impl fmt::Display for Token {
 /// Proof that a token's helper lives.
 pub struct Owner {
     pub token: Token,
-    _socket: UnixDatagram,
+    pub socket: UnixDatagram,
 }
 
 impl Owner {
@@ -56,7 +56,7 @@ impl Owner {
             getrandom(&mut bytes[..DIGITS / 2], GetRandomFlags::INSECURE)?;
             // It is also a filter's handle, where 0 means any.
             let token = Token(u32::from_le_bytes(bytes).max(1));
-            Ok(Self { token, _socket: UnixDatagram::bind_addr(&token.address()?)? })
+            Ok(Self { token, socket: UnixDatagram::bind_addr(&token.address()?)? })
         };
         attempt().or_else(|_| attempt()).context("cannot bind the socket that marks our devices and filters")
     }

@@ -13,6 +13,7 @@ use netlink_packet_route::RouteNetlinkMessage::{
     DelTrafficClass, GetTrafficClass, NewQueueDiscipline, NewTrafficClass,
 };
 use netlink_packet_route::tc::{TcAttribute, TcHandle, TcHeader, TcOption, TcStats};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 const ROOT: TcHandle = TcHandle { major: Class::MAJOR, minor: 0 };
@@ -32,11 +33,12 @@ const ETHERNET_HEADER: u64 = 14;
 /// The rate of each class that is to exist, if it has one.
 pub type Rates = BTreeMap<Class, Option<u64>>;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Queues {
     pub name: String,
     pub index: u32,
-    /// What the kernel has been told.
-    rates: Rates,
+    /// What the kernel has been told, by the number of the class.
+    rates: BTreeMap<u16, Option<u64>>,
     mtu: u32,
 }
 
@@ -53,7 +55,7 @@ impl Queues {
         if ready.is_err() {
             let _ = links::delete(netlink, index);
         }
-        ready.map(|()| Self { name, index, rates: Rates::new(), mtu: 0 })
+        ready.map(|()| Self { name, index, rates: BTreeMap::new(), mtu: 0 })
     }
 
     /// Whether nobody has deleted or stopped the device, or replaced its qdisc.
@@ -65,14 +67,14 @@ impl Queues {
     /// Makes, changes and deletes classes, where they differ from `wanted`. `mtu` is the shaped interface's.
     pub fn set(&mut self, netlink: &Netlink, wanted: &Rates, mtu: u32) -> Result<()> {
         for (&class, &rate) in wanted {
-            if self.rates.get(&class) != Some(&rate) || mtu != self.mtu {
+            if self.rates.get(&class.0) != Some(&rate) || mtu != self.mtu {
                 self.set_class(netlink, class, rate.unwrap_or(u64::MAX), mtu)?;
-                self.rates.insert(class, rate);
+                self.rates.insert(class.0, rate);
             }
         }
         self.mtu = mtu;
-        for (class, _) in self.rates.extract_if(.., |class, _| !wanted.contains_key(class)) {
-            let request = message(self.index, ROOT, handle(class), Vec::new());
+        for (class, _) in self.rates.extract_if(.., |class, _| !wanted.contains_key(&Class(*class))) {
+            let request = message(self.index, ROOT, handle(Class(class)), Vec::new());
             netlink.request(DelTrafficClass(request), 0).context("cannot delete a class")?;
         }
         Ok(())
@@ -112,7 +114,7 @@ impl Queues {
             let header = TcHeader::parse(payload).ok()?;
             let stats = TcStats::parse(&find(payload.get(header.buffer_len()..)?, TCA_STATS)?).ok()?;
             let class = Class(header.handle.minor);
-            Some((class, *self.rates.get(&class)?, stats))
+            Some((class, *self.rates.get(&class.0)?, stats))
         };
         let all = netlink.dump(&GetTrafficClass(message(self.index, ROOT, TcHandle::UNSPEC, Vec::new())))?;
         Ok(all.iter().filter_map(parse).collect())

@@ -15,7 +15,15 @@ pub struct Stream {
     pub rate: Option<u64>,
     /// For each interface, what earlier streams have left in this class's counter.
     pub inherited_bytes: Vec<u64>,
-    flows: Vec<(FlowKey, Shape)>,
+    pub flows: Vec<Flow>,
+    keys: Vec<(FlowKey, Shape)>,
+}
+
+impl Stream {
+    pub fn new(class: Class, flows: &[Flow], rate: Option<u64>, inherited_bytes: Vec<u64>) -> Result<Self> {
+        let keys = flows.iter().map(key).collect::<Result<_>>()?;
+        Ok(Self { class, rate, inherited_bytes, flows: flows.into(), keys })
+    }
 }
 
 #[derive(Default)]
@@ -35,17 +43,16 @@ impl Streams {
         counters: impl FnOnce(Class) -> Result<Vec<u64>>,
     ) -> Result<()> {
         ensure!(flows.len() <= MAX_FLOWS, "a stream has {} flows; the limit is {MAX_FLOWS}", flows.len());
-        let (flows, rate) =
-            (flows.iter().map(key).collect::<Result<_>>()?, rate.map(|rate| rate.max(MIN_RATE)));
+        let rate = rate.map(|rate| rate.max(MIN_RATE));
         if let Some(stream) = self.all.get_mut(&id) {
-            (stream.flows, stream.rate) = (flows, rate);
+            *stream = Stream::new(stream.class, flows, rate, stream.inherited_bytes.clone())?;
             return Ok(());
         }
         let mut classes = (0..=u8::MAX).take(MAX_STREAMS).map(Class::of_stream);
         let class = classes
             .find(|&class| self.all.values().all(|stream| stream.class != class))
             .with_context(|| format!("there are {MAX_STREAMS} streams already, which is the limit"))?;
-        self.all.insert(id, Stream { class, rate, inherited_bytes: counters(class)?, flows });
+        self.all.insert(id, Stream::new(class, flows, rate, counters(class)?)?);
         Ok(())
     }
 
@@ -54,7 +61,7 @@ impl Streams {
         let (mut wanted, mut shapes) = (BTreeMap::new(), 0);
         for stream in self.all.values() {
             let value = u32::from(stream.class.0) | stream.rate.map_or(0, |_| HAS_RATE);
-            for &(key, shape) in &stream.flows {
+            for &(key, shape) in &stream.keys {
                 wanted.entry(key).or_insert(value);
                 shapes |= 1 << shape.0;
             }

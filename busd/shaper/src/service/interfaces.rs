@@ -3,7 +3,7 @@
 use super::Service;
 use super::arguments::{self, End};
 use super::status::Dictionary;
-use super::streams::Wanted;
+use super::streams::{Latest, Wanted};
 use crate::control::Policy;
 use crate::{Flow, MIN_RATE, Programs, Protocol};
 use std::sync::Arc;
@@ -29,17 +29,7 @@ impl Service {
     }
 }
 
-pub struct ManagedConnections {
-    service: Arc<Service>,
-    bitrate: u32,
-    buffer_fill: f64,
-}
-
-impl ManagedConnections {
-    pub(super) fn new(service: Arc<Service>) -> Self {
-        Self { service, bitrate: 0, buffer_fill: 0.0 }
-    }
-}
+pub struct ManagedConnections(pub(super) Arc<Service>);
 
 fn tcmmd_flow(src_ip: &str, src_port: u32, dst_ip: &str, dst_port: u32) -> Result<Flow> {
     let local = End { address: ("src_ip", src_ip), port: ("src_port", src_port) };
@@ -50,7 +40,7 @@ fn tcmmd_flow(src_ip: &str, src_port: u32, dst_ip: &str, dst_port: u32) -> Resul
 #[zbus::interface(name = "org.tcmmd.ManagedConnections", spawn = false)]
 impl ManagedConnections {
     async fn set_policy(
-        &mut self,
+        &self,
         #[zbus(header)] header: Header<'_>,
         #[zbus(signal_emitter)] emitter: SignalEmitter<'_>,
         src_ip: &str,
@@ -63,11 +53,13 @@ impl ManagedConnections {
         let flow = tcmmd_flow(src_ip, src_port, dst_ip, dst_port)?;
         let fill = Some(arguments::fill(buffer_fill)?);
         let policy = Policy::Adaptive { bitrate: arguments::bitrate(bitrate.into())?, fill };
-        self.service.set(&header, UNNAMED, |_| Wanted { flow, policy, rate: None }).await?;
-        if std::mem::replace(&mut self.bitrate, bitrate) != bitrate {
+        self.0.set(&header, UNNAMED, |_| Wanted { flow, policy, rate: None }).await?;
+        let before =
+            std::mem::replace(&mut self.0.streams.lock().await.latest, Latest { bitrate, buffer_fill });
+        if before.bitrate != bitrate {
             self.bitrate_changed(&emitter).await?;
         }
-        if std::mem::replace(&mut self.buffer_fill, buffer_fill) != buffer_fill {
+        if before.buffer_fill != buffer_fill {
             self.buffer_fill_changed(&emitter).await?;
         }
         Ok(())
@@ -87,21 +79,21 @@ impl ManagedConnections {
         // tcmmd itself writes the highest number for no limit.
         let rate = (!matches!(stream_rate, 0 | u32::MAX)).then(|| u64::from(stream_rate).max(MIN_RATE));
         let policy = |is_trusted| Policy::Fixed { background: background_rate.into(), is_trusted };
-        self.service.set(&header, UNNAMED, |is_root| Wanted { flow, policy: policy(is_root), rate }).await
+        self.0.set(&header, UNNAMED, |is_root| Wanted { flow, policy: policy(is_root), rate }).await
     }
 
     async fn unset_policy(&self, #[zbus(header)] header: Header<'_>) {
-        self.service.remove(&header, UNNAMED).await;
+        self.0.remove(&header, UNNAMED).await;
     }
 
     #[zbus(property, name = "bitrate")]
-    fn bitrate(&self) -> u32 {
-        self.bitrate
+    async fn bitrate(&self) -> u32 {
+        self.0.streams.lock().await.latest.bitrate
     }
 
     #[zbus(property, name = "buffer_fill")]
-    fn buffer_fill(&self) -> f64 {
-        self.buffer_fill
+    async fn buffer_fill(&self) -> f64 {
+        self.0.streams.lock().await.latest.buffer_fill
     }
 }
 

@@ -4,7 +4,8 @@ use super::sockets::Sockets;
 use super::steering::Steering;
 use crate::control::Policy;
 use crate::{Error, Flow, Handle, MAX_STREAMS, Protocol, Report, StreamId};
-use std::collections::{BTreeMap, HashMap};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use zbus::fdo;
 
@@ -33,7 +34,7 @@ impl Caller<'_> {
 }
 
 /// What a client asks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Wanted {
     pub flow: Flow,
     pub policy: Policy,
@@ -41,6 +42,7 @@ pub struct Wanted {
     pub rate: Option<u64>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stream {
     pub client: String,
     pub uid: u32,
@@ -53,17 +55,50 @@ pub struct Stream {
 pub struct Streams {
     handle: Handle,
     /// Each connected client that has called, and its user once the bus has told.
-    clients: HashMap<String, Option<u32>>,
+    clients: BTreeMap<String, Option<u32>>,
     pub all: BTreeMap<StreamId, Stream>,
     last_id: u64,
-    reviewed: Instant,
+    reviewed: Option<Instant>,
     pub steering: Steering,
+    pub latest: Latest,
+}
+
+/// The properties of `org.tcmmd`.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Latest {
+    pub bitrate: u32,
+    pub buffer_fill: f64,
+}
+
+/// All that a halted service knows. It is part of the bus's stored format, with all that it holds.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Memory {
+    clients: BTreeMap<String, Option<u32>>,
+    all: BTreeMap<StreamId, Stream>,
+    last_id: u64,
+    steering: Steering,
+    latest: Latest,
+}
+
+impl Memory {
+    pub(super) fn new(report: &Report) -> Self {
+        Self { steering: Steering::new(report), ..Self::default() }
+    }
 }
 
 impl Streams {
-    pub fn new(handle: Handle, report: &Report) -> Self {
-        let (clients, all) = Default::default();
-        Self { handle, clients, all, last_id: 0, reviewed: Instant::now(), steering: Steering::new(report) }
+    pub fn new(handle: Handle, Memory { clients, all, last_id, steering, latest }: Memory) -> Self {
+        Self { handle, clients, all, last_id, reviewed: None, steering, latest }
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory {
+            clients: self.clients.clone(),
+            all: self.all.clone(),
+            last_id: self.last_id,
+            steering: self.steering.clone(),
+            latest: self.latest,
+        }
     }
 
     /// Whether there is an interface to shape, and not just a guard.
@@ -157,10 +192,10 @@ impl Streams {
 
     /// Matches users' streams with their sockets, if that is due. It fails only if the helper is gone.
     pub async fn review(&mut self) -> Result<(), Error> {
-        if self.reviewed.elapsed() >= REVIEW {
+        if self.reviewed.is_none_or(|then| then.elapsed() >= REVIEW) {
             self.narrow_again(Protocol::Tcp).await?;
             self.narrow_again(Protocol::Udp).await?;
-            self.reviewed = Instant::now();
+            self.reviewed = Some(Instant::now());
         }
         Ok(())
     }
