@@ -1,5 +1,6 @@
 //! Why a bus is not accelerated, in words that tell an administrator what to change.
 
+use crate::Built;
 use rustix::thread::{CapabilitySet, capabilities};
 use std::error::Error;
 use std::io;
@@ -17,6 +18,8 @@ const NEEDED: [(CapabilitySet, &str); 4] = [
 /// What keeps the programs from running.
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
+    #[error("this busd was built without the `bpf` feature; install a full build")]
+    NotBuilt,
     #[error("the router needs a 64-bit little-endian machine")]
     Architecture,
     #[error("busd lacks {}; start it as root, or with these as ambient capabilities", .0.join(", "))]
@@ -53,6 +56,7 @@ pub enum Cause {
 impl Cause {
     /// Checks what can be known without trying. Passing proves nothing: the self-test decides.
     pub fn rule_out() -> Result<(), Self> {
+        Built::check()?;
         if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
             return Err(Self::Architecture);
         }

@@ -12,7 +12,7 @@ pub use retired::Retired;
 
 use crate::kernel::typed;
 use crate::sys::Mapping;
-use crate::{Handles, Inventory};
+use crate::{Built, Handles, Inventory};
 use aya::maps::{HashMap, MapData, RingBuf, SockHash};
 use busway_shared::lane::Atomic;
 use busway_shared::mailbox::{MAILBOXES, Mailbox};
@@ -48,6 +48,7 @@ pub enum Remainder {
 }
 
 pub struct Framer {
+    _built: Built,
     mailboxes: Mapping<Mailbox, MAILBOXES>,
     sockets: SockHash<MapData, u64>,
     numbers: HashMap<MapData, u64, u32>,
@@ -72,6 +73,7 @@ impl Framer {
     fn from_handles(mut handles: impl Iterator<Item = OwnedFd>) -> io::Result<Self> {
         let mut next = || handles.next().ok_or_else(too_few);
         Ok(Self {
+            _built: Built::check().map_err(io::Error::other)?,
             mailboxes: Mapping::new(next()?.as_fd())?,
             sockets: typed(next()?)?,
             numbers: typed(next()?)?,

@@ -4,7 +4,7 @@ mod inspect;
 
 use crate::sys::{Mapping, Plain};
 use crate::table::Table;
-use crate::{Handles, Inventory};
+use crate::{Built, Handles, Inventory};
 use aya::maps::{HashOfMaps, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
 use busway_shared::lane::maps::{
     Atom, Control, Decision, Identity, MAX_RULES, Name, NewStorage, Order, Rule, RuleKey, answer,
@@ -30,6 +30,7 @@ pub enum Probed {
 }
 
 pub struct Kernel {
+    _built: Built,
     control: Mapping<Control, 1>,
     cells: Mapping<Cell, LANES>,
     hits: Mapping<Hits, MAX_RULES>,
@@ -53,6 +54,7 @@ impl Kernel {
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(|| io::Error::other("too few descriptors for the maps"));
         Ok(Self {
+            _built: Built::check().map_err(io::Error::other)?,
             sockets: typed(next()?)?,
             inventory: Inventory::unpack(next()?)?,
             control: Mapping::new(next()?.as_fd())?,

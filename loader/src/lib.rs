@@ -4,6 +4,7 @@
 //! opens them as a [`Kernel`], which needs no capability and holds no program.
 
 mod anchor;
+mod built;
 mod cause;
 mod feed;
 mod framer;
@@ -19,6 +20,7 @@ mod tap;
 pub mod traffic;
 
 pub use anchor::Anchor;
+pub use built::Built;
 pub use cause::Cause;
 pub use feed::{Datagram, FeedFilter, Publisher, Receipt};
 pub use framer::{Framer, Remainder, Retired, Tenancy};

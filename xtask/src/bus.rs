@@ -29,6 +29,19 @@ impl Bus {
         Ok(Self { server, address: address.trim_end().to_owned() })
     }
 
+    /// `busdctl run --`, in an environment where either standard bus is ours and `busdctl` is on the path.
+    pub fn client(&self, binaries: &Binaries) -> Command {
+        let mut path = binaries.dir.clone().into_os_string();
+        if let Some(inherited) = std::env::var_os("PATH") {
+            path.push(":");
+            path.push(inherited);
+        }
+        let mut command = Command::new(binaries.busdctl());
+        command.args(["run", "--"]).env("PATH", path);
+        command.env("DBUS_SESSION_BUS_ADDRESS", &self.address).env("DBUS_SYSTEM_BUS_ADDRESS", &self.address);
+        command
+    }
+
     pub fn status(&self, binaries: &Binaries) -> Result<Status> {
         let json =
             Command::new(binaries.busdctl()).args(["--address", &self.address, "status", "--json"]).read()?;

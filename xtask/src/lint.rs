@@ -10,10 +10,7 @@ use crate::packages::{self, Package};
 use crate::process::CommandExt;
 use crate::python;
 
-const PACKAGES: &[Package] = &[
-    Package { name: "shellcheck", probe: "command -v shellcheck" },
-    Package { name: "git", probe: "command -v git" },
-];
+const PACKAGES: &[Package] = &[Package { name: "shellcheck", probe: "command -v shellcheck" }, packages::GIT];
 
 #[derive(clap::Args)]
 pub struct Args {

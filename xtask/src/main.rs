@@ -16,6 +16,7 @@ mod run;
 mod signals;
 mod test;
 mod tether;
+mod trial;
 mod vm;
 
 use std::process::ExitCode;
@@ -46,6 +47,8 @@ enum Task {
     Dist(dist::Args),
     /// Lay out the package's files in a directory, for other packagers
     Install(install::Args),
+    /// Try the package, `cargo install`, the small build and the cross builds
+    Trial(trial::Args),
     #[command(hide = true)]
     Tether(tether::Args),
     #[command(hide = true)]
@@ -77,6 +80,7 @@ fn dispatch() -> Result<ExitCode> {
         Task::Lint(args) => lint::main(&args)?,
         Task::Dist(args) => dist::main(&args)?,
         Task::Install(args) => install::main(&args)?,
+        Task::Trial(args) => trial::main(&args)?,
         Task::Exchange(args) => run::exchange::main(&args)?,
         Task::Playback(args) => run::playback::main(&args)?,
     }

@@ -14,6 +14,8 @@ pub struct Package {
     pub probe: &'static str,
 }
 
+pub const GIT: Package = Package { name: "git", probe: "command -v git" };
+
 /// Succeeds if all `packages` are there. The missing ones are installed if `install`, or else named.
 pub fn require(packages: &[Package], install: bool) -> Result<()> {
     let absent = missing(packages);

@@ -8,7 +8,7 @@ pub mod playback;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -77,7 +77,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         eprintln!("xtask: {lane}");
-        exit_code(signals.relay_to(&mut client(&bus, &binaries).args(&args.command).start()?)?)
+        exit_code(signals.relay_to(&mut bus.client(&binaries).args(&args.command).start()?)?)
     };
     let status = bus.server.stop()?;
     if !status.success() {
@@ -100,21 +100,8 @@ fn play(binaries: &Binaries, options: &[OsString]) -> Result<ExitCode> {
     Ok(exit_code(example.stop()?))
 }
 
-/// `busdctl run --`, in an environment where either standard bus is ours and `busdctl` is on the path.
-fn client(bus: &Bus, binaries: &Binaries) -> Command {
-    let mut path = binaries.dir.clone().into_os_string();
-    if let Some(inherited) = std::env::var_os("PATH") {
-        path.push(":");
-        path.push(inherited);
-    }
-    let mut command = Command::new(binaries.busdctl());
-    command.args(["run", "--"]).env("PATH", path);
-    command.env("DBUS_SESSION_BUS_ADDRESS", &bus.address).env("DBUS_SYSTEM_BUS_ADDRESS", &bus.address);
-    command
-}
-
 fn demonstrate(bus: &Bus, binaries: &Binaries, socket: &Path, signals: &mut Signals) -> Result<()> {
-    let mut exchange = client(bus, binaries);
+    let mut exchange = bus.client(binaries);
     exchange.arg(&*XTASK).arg("exchange").arg(socket).env("BUSWAY_INLINE", "force");
     let ended = signals.relay_to(&mut exchange.start()?)?;
     signals.check()?;

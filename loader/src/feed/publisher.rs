@@ -5,7 +5,7 @@ use super::{EVERYONE, FILTERS};
 use crate::kernel::{system_error, typed};
 use crate::sys::Plain;
 use crate::table::Table;
-use crate::{Handles, Inventory};
+use crate::{Built, Handles, Inventory};
 use busway_shared::feed::{Filter, Header, MAX_FILTER, Members, Signal, Topics};
 use busway_shared::source::Words;
 use rustix::io::Errno;
@@ -54,6 +54,7 @@ pub struct Receipt {
 }
 
 pub struct Publisher {
+    _built: Built,
     board: MappedBoard,
     filters: Table<u64, Plain<Filter>>,
     inventory: Inventory,
@@ -68,6 +69,7 @@ impl Publisher {
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(|| io::Error::other("too few descriptors for the feeds"));
         Ok(Self {
+            _built: Built::check().map_err(io::Error::other)?,
             board: MappedBoard::new(next()?.as_fd())?,
             filters: typed(next()?)?,
             inventory: Inventory::unpack(next()?)?,

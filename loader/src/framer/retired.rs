@@ -4,6 +4,7 @@
 //! come. Until then the daemon keeps two of the old framer's maps, whose keys and values never change.
 
 use super::{Framer, Remainder, Tenancy, await_run, take_out};
+use crate::Built;
 use crate::kernel::typed;
 use aya::maps::{HashMap, IterableMap, MapData, SockHash};
 use busway_shared::mailbox::STOPPED;
@@ -12,13 +13,18 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 pub struct Retired {
+    _built: Built,
     sockets: SockHash<MapData, u64>,
     numbers: HashMap<MapData, u64, u32>,
 }
 
 impl Retired {
     pub fn open([sockets, numbers]: [OwnedFd; 2]) -> io::Result<Self> {
-        Ok(Self { sockets: typed(sockets)?, numbers: typed(numbers)? })
+        Ok(Self {
+            _built: Built::check().map_err(io::Error::other)?,
+            sockets: typed(sockets)?,
+            numbers: typed(numbers)?,
+        })
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {

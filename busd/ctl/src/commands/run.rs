@@ -23,7 +23,7 @@ pub struct Run {
 impl Run {
     pub fn execute(self, bus: &Bus) -> Result<ExitCode> {
         let (program, arguments) = self.command.split_first().context("give a command to run")?;
-        let preload = library::preload(env::var_os("LD_PRELOAD"), &library::find()?)?;
+        let preload = library::preload(env::var_os("LD_PRELOAD"), &library::find_or_unpack()?)?;
         let mut command = Command::new(program);
         command.args(arguments).env("LD_PRELOAD", preload);
         if let Some(address) = &bus.address {

@@ -4,7 +4,7 @@ use super::{DONE, Request};
 use crate::options::Options;
 use crate::{installed, privileges, sys};
 use anyhow::{Context, Result, anyhow, bail};
-use busway_loader::{Anchor, FeedFilter, Handles, Network, Pair, Programs};
+use busway_loader::{Anchor, Built, FeedFilter, Handles, Network, Pair, Programs};
 use rustix::process::{DumpableBehavior, PidfdFlags};
 use rustix::thread::CapabilitySet;
 use std::fmt::Display;
@@ -76,6 +76,7 @@ pub fn serve(options: &Options) -> Result<()> {
 
 /// With the handles of the router, and those of the feeds or the cause of their absence.
 fn load(options: &Options) -> Result<(Loaded, Handles, Result<Handles>)> {
+    Built::check()?;
     let (network, router, feeds) = if options.helper_succeeds {
         (Network::inherit(), earlier_anchor()?, earlier_anchor()?)
     } else {

@@ -1,0 +1,19 @@
+//! The `bpf` feature, as a type.
+//!
+//! Without the feature no [`Built`] can exist, and so no view that holds one. The compiler then drops all code that
+//! uses a view, here and in the daemon, and the linker drops aya and the objects. Every build still type-checks it all.
+
+use crate::Cause;
+
+/// Proof that this build has the programs.
+pub struct Built(#[cfg(not(feature = "bpf"))] std::convert::Infallible);
+
+impl Built {
+    #[inline]
+    pub fn check() -> Result<Self, Cause> {
+        cfg_select! {
+            feature = "bpf" => { Ok(Self()) }
+            _ => { Err(Cause::NotBuilt) }
+        }
+    }
+}
