@@ -15,7 +15,14 @@ use std::process::Command;
 use busway_tests::*;
 
 pub fn register(suite: &mut Suite) {
-    for register in [kept::register, mishaps::register, processes::register, refusals::register, sample::register, streams::register] {
+    for register in [
+        kept::register,
+        mishaps::register,
+        processes::register,
+        refusals::register,
+        sample::register,
+        streams::register,
+    ] {
         register(suite);
     }
 }
