@@ -106,7 +106,7 @@ fn other_people_s_programs_see_every_packet_and_stay(_: Target) {
     heavy_if(true);
     let host = Host::alone();
     let wires = ["driver", "linked"].map(|name| Wire::new(&host, name, true));
-    let foreign = foreign_programs(Needs { xdp: true, redirect: true });
+    let mut foreign = foreign_programs(Needs { xdp: true, redirect: true });
     let indices = wires.each_ref().map(|wire| index_of(&host, wire.name));
     let flags = maps::Interface::ETHERNET | maps::Interface::SHAPED;
     foreign.set_interface(indices[0], Some(maps::Interface { slot: 0, flags, ifb: 0 })).unwrap();
