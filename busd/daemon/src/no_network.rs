@@ -62,3 +62,16 @@ pub fn start(own: &Own, _: &[Listener], _: &[RawFd], _: Option<&Ids>, _: &Origin
 pub fn serve(_: &Options) -> Result<()> {
     bail!(WHY)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::startup::read_for_rehearsal;
+    use std::io::Cursor;
+
+    #[test]
+    fn the_state_of_a_bus_that_shapes_is_refused_for_that() {
+        let sample = Cursor::new(include_bytes!("../tests/state/1.state"));
+        let complaint = read_for_rehearsal(sample).err().expect("it was read").to_string();
+        assert!(complaint.contains(super::WHY), "{complaint}");
+    }
+}

@@ -4,9 +4,9 @@
 //! has no names, so any change to a type that can be reached from there needs a new version. The older ones stay
 //! readable, and `tests/state` has the shape and a sample of each.
 
-#[cfg(test)]
+#[cfg(all(test, feature = "shaper"))]
 mod shape;
-#[cfg(test)]
+#[cfg(all(test, feature = "shaper"))]
 mod tests;
 
 use crate::activation::SavedStarter;
@@ -67,6 +67,7 @@ pub struct State {
     /// What the successor has made for itself. The state that it is first asked about has none of it.
     pub prepared: Option<Fd>,
     pub helper: Option<SavedHelper>,
+    /// It stays last: a program without the shaper cannot read past it.
     pub network: Option<network::Saved>,
 }
 
@@ -97,7 +98,15 @@ pub fn encode(value: &impl Serialize, to: impl Write) -> Result<()> {
     Ok(postcard::to_io(value, to)?.flush()?)
 }
 
-pub fn decode<T: DeserializeOwned>(mut from: impl Read + Seek) -> Result<T> {
+pub fn decode<T: DeserializeOwned>(from: impl Read + Seek) -> Result<T> {
+    decode_checked(from, |_| Ok(()))
+}
+
+/// `check` speaks first, since a part that this program was built without is left over like damage.
+fn decode_checked<T: DeserializeOwned>(
+    mut from: impl Read + Seek,
+    check: impl FnOnce(&T) -> Result<()>,
+) -> Result<T> {
     let mut bytes = Vec::new();
     from.rewind().and_then(|()| from.read_to_end(&mut bytes)).context("cannot read the state")?;
     let Some((version, rest)) = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk) else {
@@ -106,6 +115,7 @@ pub fn decode<T: DeserializeOwned>(mut from: impl Read + Seek) -> Result<T> {
     let version = u32::from_le_bytes(*version);
     ensure!(version == VERSION, "the state has version {version}, and this busd reads only up to {VERSION}");
     let (value, left) = postcard::take_from_bytes(rest).context("the state is damaged")?;
+    check(&value)?;
     ensure!(left.is_empty(), "the state is damaged: it goes on after its end");
     Ok(value)
 }
@@ -127,7 +137,8 @@ impl State {
         from: impl Read + Seek,
         adopt: impl FnMut(RawFd) -> io::Result<OwnedFd>,
     ) -> Result<(Self, Kept)> {
-        let File { descriptors, blobs, state } = decode(from)?;
+        let check = |file: &File<Self>| file.state.network.as_ref().map_or(Ok(()), network::Saved::check);
+        let File { descriptors, blobs, state } = decode_checked(from, check)?;
         let distinct: HashSet<_> = descriptors.iter().collect();
         ensure!(distinct.len() == descriptors.len(), "the state is damaged: it names a descriptor twice");
         let descriptors = descriptors.into_iter().map(adopt).collect::<Result<_, _>>();

@@ -49,11 +49,15 @@ fn install(dir: &Path, program: &Path) {
 }
 
 /// Installs a program that is ours, but first runs these statements of C if an argument, `flag`, begins so.
+/// `relay` copies a line from one descriptor to another.
 fn install_with_prelude(bus: &Bus, beginning: &str, statements: &str) {
-    let headers = ["fcntl", "stdlib", "string", "sys/sendfile", "sys/stat", "unistd"];
+    let headers = ["fcntl", "stdlib", "string", "sys/sendfile", "sys/socket", "sys/stat", "unistd"];
     let (headers, busd) = (headers.map(|name| format!("#include <{name}.h>\n")).concat(), binary("busd"));
     let text = format!(
-        "{headers} int main(int count, char **arguments) {{
+        "{headers} void relay(int from, int to) {{
+            for (char one = 0; one != 10 && read(from, &one, 1) > 0;) write(to, &one, 1);
+        }}
+        int main(int count, char **arguments) {{
             for (char **next = arguments, *flag; (flag = *next); next++)
                 if (strstr(flag, {beginning:?}) == flag) {{ {statements} }}
             return execv({busd:?}, arguments);

@@ -52,7 +52,6 @@ pub fn read_for_rehearsal(from: impl Read + Seek) -> Result<(State, Kept)> {
 
 /// Restores all that needs neither the kernel nor the real descriptors.
 pub fn rehearse(state: State, kept: &mut Kept, prepared: Prepared) -> Result<Server> {
-    state.network.as_ref().map_or(Ok(()), network::Saved::check)?;
     let equipment = Equipment::without_lanes("this is a rehearsal".into());
     restore((state.server, kept), &state.origin, Door::restore(state.door), prepared, |_| equipment)
 }

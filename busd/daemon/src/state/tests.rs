@@ -45,7 +45,7 @@ fn find<'a>(list: &'a Value, wanted: impl Fn(&Value) -> bool) -> &'a Value {
 #[test]
 fn the_state_has_the_shape_of_its_version() {
     let (shape, file) = (shape::of::<File<State>>(), stored(VERSION, "shape"));
-    if std::env::var_os("BUSWAY_TEST_SAMPLE").is_some() && !file.exists() {
+    if std::env::var_os("BUSWAY_TEST_SAMPLE").is_some() {
         fs::write(&file, &shape).unwrap();
     }
     let stored = fs::read_to_string(file).unwrap();
@@ -80,6 +80,8 @@ fn the_first_sample_holds_what_its_bus_held() {
     assert_eq!(state["helper"]["has_framer"], true);
     assert_eq!(state["starter"]["running"][0]["name"], "com.example.Slow");
     assert_eq!(state["history"]["unresolved"], json!([["User", "no-such-user"]]));
+    let shaper = &state["network"]["service"][1];
+    assert_eq!([&shaper["all"]["1"]["name"], &shaper["last_id"]], [&json!("film"), &json!(1)]);
     let (server, lanes) = (&state["server"], &state["server"]["lanes"]["Ok"]);
     assert!(lanes["lanes"][0][0].is_object() && lanes["taps"][0].is_number());
     assert_eq!([&server["framers"], &server["timers"]].map(|list| items(list).len()), [1, 1]);

@@ -191,3 +191,81 @@ fn inherit(predecessor: &UnixStream, plan: &Plan, traffic: Traffic) -> Result<(S
     let events = Events::open().context("cannot watch the network interfaces")?;
     Ok((State::inherit(plan, traffic, heritage, &descriptors)?, events, bus))
 }
+
+/// The lines of the first version are written out, so that no later one can stop understanding them unnoticed.
+#[cfg(test)]
+mod tests {
+    use super::{Heritage, Opening};
+    use crate::protocol::Request;
+    use serde::Serialize;
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, from_value, json, to_value};
+
+    /// Whether `now` has all that `then` had, with fields added at most.
+    fn covers(now: &Value, then: &Value) -> bool {
+        match (now, then) {
+            (Value::Object(now), Value::Object(then)) => {
+                then.iter().all(|(key, then)| now.get(key).is_some_and(|now| covers(now, then)))
+            }
+            (Value::Array(now), Value::Array(then)) => {
+                now.len() == then.len() && now.iter().zip(then).all(|(now, then)| covers(now, then))
+            }
+            _ => now == then,
+        }
+    }
+
+    #[track_caller]
+    fn assert_understood<T: Serialize + DeserializeOwned>(line: &Value) {
+        let again = to_value(from_value::<T>(line.clone()).unwrap()).unwrap();
+        assert!(covers(&again, line), "{again}");
+    }
+
+    fn flow() -> Value {
+        json!({ "protocol": "Tcp", "local": "192.0.2.2", "local_port": 40000, "remote": null, "remote_port": 80 })
+    }
+
+    #[test]
+    fn a_helper_of_the_first_version_can_hand_over() {
+        assert_understood::<Opening>(&json!({
+            "shape": ["eth0"], "without_xdp": false, "succeeds": true,
+            "guard": {
+                "interfaces": ["eth0"], "allow": ["192.0.2.0/24"], "listeners": ["0.0.0.0:7000"],
+                "rate": { "per_minute": 60, "burst": 5, "ipv6_prefix": 64 },
+            },
+        }));
+        let attachment = |arrival, redirect| {
+            json!({
+                "link": { "index": 2, "name": "eth0", "kind": "veth", "mtu": 1500, "is_up": true, "is_ethernet": true },
+                "queues": { "name": "busway000007-0", "index": 3, "rates": { "2": 5000, "3": null }, "mtu": 1500 },
+                "has_own_qdisc": false, "arrival": arrival, "redirect": redirect,
+            })
+        };
+        let attachments = [
+            attachment(json!({ "Xdp": 2 }), json!({ "Link": 3 })),
+            attachment(json!("Filter"), json!("None")),
+        ];
+        let class = json!({ "kind": { "Stream": 1 }, "rate": 9000, "sent_bytes": 4, "dropped_packets": 5, "queued_bytes": 6 });
+        assert_understood::<Heritage>(&json!({
+            "token": 7, "owner": 1, "attachments": attachments,
+            "streams": [[1, 16, [flow()], 9000]], "sources": [[[0, 0, 0, 0, 1], 8]],
+            "report": {
+                "guard": { "admitted": 1, "dropped_prefix": 2, "dropped_rate": 3, "dropped_malformed": 4 },
+                "interfaces": [{
+                    "name": "eth0", "is_shaped": true, "is_guarded": true, "hook": "Xdp", "problem": null,
+                    "ifb": "busway000007-0", "background_rate": 5000, "stream_bytes": { "1": 1 },
+                    "floor_bytes": 2, "background_bytes": 3, "classes": [class],
+                }],
+            },
+        }));
+    }
+
+    #[test]
+    fn a_helper_of_the_first_version_is_asked_in_its_own_words() {
+        assert_understood::<Vec<Request>>(&json!([
+            { "SetStream": { "id": 1, "flows": [flow()], "rate": 9000 } },
+            { "RemoveStream": 1 },
+            { "SetBackground": { "interface": "eth0", "rate": 5000 } },
+            "Report", "Programs", "Renew", "StartSuccessor", "HandOver",
+        ]));
+    }
+}

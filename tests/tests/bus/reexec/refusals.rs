@@ -1,7 +1,7 @@
 //! Who may ask, and what leaves the old bus serving.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::process::Command;
 
@@ -11,6 +11,7 @@ use rustix::thread::CapabilitySet;
 use super::{
     command_installed, install, install_with_prelude, installed, reexecute, request, start_installed,
 };
+use crate::activation::{start_service, with_services};
 use crate::policy::default_policy;
 
 pub fn register(suite: &mut Suite) {
@@ -21,7 +22,7 @@ pub fn register(suite: &mut Suite) {
             [
                 a_broken_program_leaves_the_old_bus_serving,
                 a_broken_configuration_does_too,
-                others_may_not_ask
+                only_root_and_the_buss_own_user_may_ask
             ]
         );
         add!(
@@ -29,13 +30,18 @@ pub fn register(suite: &mut Suite) {
             Target::DAEMON,
             [
                 a_program_that_is_too_old_for_the_state_says_so,
-                the_new_program_reads_the_state_without_its_files_capabilities
+                the_new_program_reads_the_state_without_its_files_capabilities,
+                the_launcher_executes_nothing_that_the_buss_user_could_have_installed
             ]
         );
         add!(
             suite,
             Target::INLINE,
-            [the_helper_executes_nothing_that_others_could_have_installed, it_takes_a_helper]
+            [
+                the_helper_executes_nothing_that_others_could_have_installed,
+                it_takes_a_helper,
+                a_new_helper_that_fails_leaves_the_old_bus_serving
+            ]
         );
         add!(suite, &[Target::Reference], [busdctl_says_that_another_bus_cannot]);
     });
@@ -127,10 +133,48 @@ fn the_new_program_reads_the_state_without_its_files_capabilities(target: Target
     assert_refused(&bus, "bus.conf");
 }
 
-fn others_may_not_ask(target: Target) {
-    let bus = Setup::new(target).with(&default_policy(r#"<allow user="*"/>"#)).start();
-    let mut stranger = User::named("daemon").act(|| bus.client());
-    assert_eq!(stranger.call(request()).error_name(), "AccessDenied");
+fn only_root_and_the_buss_own_user_may_ask(target: Target) {
+    let [own, other] = ["daemon", "bin"].map(User::named);
+    require(CapabilitySet::KILL, "ending another user's bus");
+    let setup = Setup::new(target).with("<user>daemon</user>").with(&default_policy(r#"<allow user="*"/>"#));
+    let bus = start_installed(setup);
+    assert_eq!(other.act(|| bus.client()).call(request()).error_name(), "AccessDenied");
+    let answer = own.act(|| bus.client()).call(request());
+    assert_eq!(answer.kind, kind::RETURN, "{answer:?}");
+    reexecute(&bus);
+}
+
+/// The daemon may run such a file, since it gains nothing by that.
+fn the_launcher_executes_nothing_that_the_buss_user_could_have_installed(target: Target) {
+    let user = User::named("daemon");
+    require(CapabilitySet::KILL | CapabilitySet::SYS_PTRACE | CapabilitySet::CHOWN, "another user's bus");
+    let setup = with_services(target, &[("com.example.Failing", "User=bin\nExec=/bin/false")]);
+    let elements = "<servicehelper>/missing</servicehelper><user>daemon</user>";
+    let bus = start_installed(setup.with(elements).with(&default_policy(r#"<allow user="*"/>"#)));
+    let launcher = children_of(bus.pid())[0];
+    let program_of = |pid| fs::metadata(format!("/proc/{pid}/exe")).unwrap().ino();
+    let old = program_of(launcher);
+    install(bus.dir(), &binary("busd"));
+    chown(installed(bus.dir()), Some(user.uid), None).unwrap();
+    reexecute(&bus);
+    eventually("it refuses", || bus.log().contains("the old launcher goes on"));
+    assert!(bus.log().contains("others than root can change"), "{}", bus.log());
+    assert_eq!(bus.ask(start_service("com.example.Failing")).error_name(), "Spawn.ChildExited");
+    assert!(program_of(launcher) == old && program_of(bus.pid()) != old);
+}
+
+/// The program passes the probe. As a helper it ends at once, or else after it has loaded its programs.
+fn a_new_helper_that_fails_leaves_the_old_bus_serving(target: Target) {
+    let bus = start_installed(Setup::new(target));
+    for (statements, words) in [
+        ("return 1;", "the new helper has no programs"),
+        ("shutdown(0, SHUT_RD);", "the new helper cannot put its programs in place"),
+    ] {
+        install_with_prelude(&bus, "--helper", statements);
+        assert_refused(&bus, words);
+    }
+    install(bus.dir(), &binary("busd"));
+    reexecute(&bus);
 }
 
 fn the_helper_executes_nothing_that_others_could_have_installed(target: Target) {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use busway_tests::shaping::set_stream;
 use busway_tests::*;
 
 use super::scenes::*;
@@ -9,6 +10,7 @@ use super::{install_with_prelude, reexecute};
 use crate::activation::{await_file, start_service, update_environment, with_services};
 use crate::descriptors::{contents, file_with};
 use crate::monitors::monitor;
+use crate::streams::{SOME_ENDS, succeed};
 use crate::tap::Tap;
 
 const SLOW: &str = "com.example.Slow";
@@ -19,22 +21,23 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn a_state_with_something_of_every_kind_is_taken_over(target: Target) {
+    let net = Net::linked();
     let slow = "Exec=/bin/sh -c 'echo > DIR/ran; while [ -e DIR/ran ]; do sleep 0.2; done'";
     let mut setup = with_services(target, &[(SLOW, slow)]).limit("service_start_timeout", 900_000);
     setup = setup.with("<auth>DBUS_COOKIE_SHA1</auth><auth>ANONYMOUS</auth><allow_anonymous/>");
     setup = setup.with(r#"<policy user="no-such-user"><allow own="*"/></policy>"#);
     setup.listen.insert(0, "tcp:host=127.0.0.1,bind=127.0.0.1,port=0,family=ipv4".into());
     let mut command = super::command_installed(&setup);
-    command.arg(format!("--pool={POOL}")).env("HOME", setup.dir());
-    let bus = Bus::spawn(setup, &mut command);
+    command.arg(format!("--pool={POOL}")).args(["--shape", Net::LINK]).env("HOME", setup.dir());
+    let bus = net.client.enter(|| Bus::spawn(setup, &mut command));
 
     let scenes = [names, rules, calls, half_read, handshake, feed, pool];
     let sequels = scenes.map(|scene| scene(&bus));
     let _tap = Tap::open(&bus, &["member='Tapped'"]);
-    let _remote = tcp_client(&bus);
-    let mut challenged = tcp_link(&bus);
+    let (_remote, mut challenged) = net.client.enter(|| (tcp_client(&bus), tcp_link(&bus)));
     assert!(challenged.ask("AUTH DBUS_COOKIE_SHA1 30").starts_with("DATA"));
     let [mut sender, mut reader] = bus.clients();
+    succeed(&mut sender, set_stream("film", "tcp", SOME_ENDS, 1_000_000, 0.5));
     sender.call(update_environment("KEPT", "yes"));
     sender.send(Message::call(SLOW, "Waiting").fd(file_with("waiting")));
     sender.send(start_service(SLOW));

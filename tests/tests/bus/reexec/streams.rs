@@ -10,7 +10,7 @@ use busway_tests::shaping::*;
 use busway_tests::*;
 use rustix::process::Signal;
 
-use super::{install, installed, reexecute, request};
+use super::{install, install_with_prelude, installed, reexecute, request};
 use crate::streams::{Connection, SOME_ENDS, column, shaping_bus, succeed};
 
 pub fn register(suite: &mut Suite) {
@@ -52,20 +52,6 @@ fn installed_bus(net: &Net, setup: Setup, keys: &str) -> Bus {
     let mut command = Command::new(installed(setup.dir()));
     command.args(setup.command().get_args()).arg("--busway-config").arg(file);
     net.client.enter(|| Bus::spawn(setup, &mut command))
-}
-
-/// Installs a program that runs these C statements, and then is `busd`. `relay` copies a line.
-fn install_with_prelude(bus: &Bus, statements: &str) {
-    let [source, program] = ["prelude.c", "prelude"].map(|name| bus.dir().join(name));
-    let text = format!(
-        "#include <string.h>\n#include <sys/socket.h>\n#include <sys/stat.h>\n#include <unistd.h>\n\
-         void relay(int from, int to) {{ for (char one = 0; one != 10 && read(from, &one, 1) > 0;) write(to, &one, 1); }}\n\
-         int main(int count, char **arguments) {{ {statements}; return execv({:?}, arguments); }}",
-        binary("busd")
-    );
-    fs::write(&source, text).unwrap();
-    run(Command::new(tool("cc")).arg(source).arg("-o").arg(&program)).success();
-    install(bus.dir(), &program);
 }
 
 fn streams_and_names_stay(target: Target) {
@@ -171,7 +157,7 @@ fn the_service_goes_on_if_the_execution_fails(target: Target) {
     let bus = installed_bus(&net, Setup::new(target), "");
     let mut player = bus.client();
     succeed(&mut player, set_fixed_policy(SOME_ENDS, 0, 10_000));
-    install_with_prelude(&bus, &format!("chmod({:?}, 0644)", installed(bus.dir())));
+    install_with_prelude(&bus, "--probe", &format!("chmod({:?}, 0644);", installed(bus.dir())));
     let answer = bus.ask(request());
     assert!(answer.args[0].text().contains("cannot execute it"), "{answer:?}");
 

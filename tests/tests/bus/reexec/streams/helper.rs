@@ -12,9 +12,9 @@ use busway_tests::*;
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
-use super::{Raise, install_with_prelude, installed_bus, network_helper, replace_all};
+use super::{Raise, installed_bus, network_helper, replace_all};
 use crate::policy::default_policy;
-use crate::reexec::{install, installed, reexecute};
+use crate::reexec::{install, install_with_prelude, installed, reexecute};
 use crate::streams::{Connection, SOME_ENDS, succeed};
 
 pub fn register(suite: &mut Suite) {
@@ -180,14 +180,9 @@ fn the_old_helper_goes_on_if_the_new_one_fails(target: Target) {
         assert_eq!((children_of(bus.pid()), programs(&bus), layout(&net.client)), before);
         assert_in_force(&net, &bus);
     };
-    let install_helper = |statements: &str| {
-        install_with_prelude(
-            &bus,
-            &format!(r#"if (!strcmp(arguments[1], "--network-helper")) {{ {statements}; }}"#),
-        );
-    };
+    let install_helper = |statements| install_with_prelude(&bus, "--network-helper", statements);
     besieged(&net, || {
-        install_helper("return 1");
+        install_helper("return 1;");
         assert_goes_on("the new one gave no answer");
 
         // The real one takes over the hooks, and its second answer is turned into a failure on the way.
@@ -203,7 +198,7 @@ fn the_old_helper_goes_on_if_the_new_one_fails(target: Target) {
                 if (read(pair[0], line, sizeof line) > 0 && !strncmp(line, "{\"Ok", 4)) write(0, "{\"Err\":\"too late\"}\n", 19);
                 return read(0, line, 1);
             }
-            dup2(pair[1], 0)"#,
+            dup2(pair[1], 0);"#,
         );
         assert_goes_on("too late");
 
