@@ -13,6 +13,7 @@ mod privileges;
 mod process;
 mod python;
 mod run;
+mod rust_src;
 mod signals;
 mod test;
 mod tether;

@@ -5,6 +5,7 @@ mod installed;
 mod small;
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -22,7 +23,7 @@ const CALLS: u64 = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Install missing packages with apt-get, and missing targets with rustup
+    /// Install missing packages with apt-get, and rust-src if a target is missing
     #[arg(long)]
     install: bool,
     /// What to try [default: all]
@@ -51,6 +52,7 @@ pub fn main(args: &Args) -> Result<()> {
             Trial::Cargo => &[test::PACKAGES, &[packages::GIT]],
         };
         needed.iter().try_for_each(|needed| packages::require(needed, args.install))?;
+        let start = Instant::now();
         let work = bus::directory()?;
         let report = match trial {
             Trial::Deb => installed::deb(work.path()).context("the Debian package"),
@@ -58,7 +60,7 @@ pub fn main(args: &Args) -> Result<()> {
             Trial::Cross => cross::check(args.install),
             Trial::Cargo => installed::cargo(work.path()).context("cargo install"),
         };
-        println!("{}", report?);
+        println!("{} ({} s)", report?, start.elapsed().as_secs());
     }
     Ok(())
 }

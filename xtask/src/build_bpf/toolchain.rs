@@ -1,19 +1,19 @@
 //! The tools and flags that compile bpf/programs. Versions are pinned, since they decide the bytes.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::wrapper;
 use crate::process::{CommandExt, which};
+use crate::rust_src::{self, RustSrc};
 use crate::{cargo, packages};
 
 pub const TARGET: &str = "bpfel-unknown-none";
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const LLVM: &str = "22";
-const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 const RUSTFLAGS: &[&str] = &[
     // Version 3 has 32-bit jumps and compare-and-swap, and 6.1 knows no later one.
@@ -26,7 +26,7 @@ const RUSTFLAGS: &[&str] = &[
 ];
 
 pub struct Toolchain {
-    library: PathBuf,
+    library: RustSrc,
     pub objcopy: PathBuf,
     pub nm: PathBuf,
 }
@@ -34,16 +34,16 @@ pub struct Toolchain {
 impl Toolchain {
     /// Finds every tool, or names all that are missing. With `install`, it fetches those first.
     pub fn find(install: bool) -> Result<Self> {
-        let rustc = Command::new("rustc").arg("--version").read()?;
+        let rustc = rust_src::version()?;
         ensure!(
-            rustc.split(' ').nth(1) == Some(RUST),
+            rustc == RUST,
             "the BPF object is built with Rust {RUST}, and this is {rustc}: \
              run `rustup toolchain install {RUST}`, then `cargo +{RUST} xtask ...`"
         );
         if install {
             install_missing()?;
         }
-        match (library()?, llvm_tool("objcopy").zip(llvm_tool("nm")), has_linker()) {
+        match (RustSrc::find(install)?, llvm_tool("objcopy").zip(llvm_tool("nm")), has_linker()) {
             (Some(library), Some((objcopy, nm)), true) => Ok(Self { library, objcopy, nm }),
             (library, llvm, linker) => {
                 let missing = [
@@ -67,13 +67,11 @@ impl Toolchain {
         }
         command
             .current_dir(programs())
-            .args([subcommand, "--release", "--target", TARGET, "-Zbuild-std=core", "--target-dir"])
+            .args([subcommand, "--release", "--target", TARGET, "--target-dir"])
             .arg(target_dir())
-            .env("RUSTC_BOOTSTRAP", "1")
             .env("CARGO_INCREMENTAL", "0")
-            .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
-            // Cargo's only way to take the sources of `core` from outside the sysroot.
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+            .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+        self.library.build(&mut command, "core");
         wrapper::enable(&mut command);
         command
     }
@@ -87,16 +85,6 @@ pub fn target_dir() -> PathBuf {
     cargo::root().join("target/bpf")
 }
 
-fn cached_rust_src() -> Result<PathBuf> {
-    Ok(packages::cache()?.join(format!("rust-src-{RUST}")))
-}
-
-fn library() -> Result<Option<PathBuf>> {
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-    let places = [Path::new(&sysroot).join(LIBRARY), cached_rust_src()?.join(LIBRARY)];
-    Ok(places.into_iter().find(|library| library.join("Cargo.lock").exists()))
-}
-
 fn llvm_tool(name: &str) -> Option<PathBuf> {
     which(&format!("llvm-{name}-{LLVM}"))
 }
@@ -107,17 +95,6 @@ fn has_linker() -> bool {
 }
 
 fn install_missing() -> Result<()> {
-    if library()?.is_none()
-        && let Err(error) = Command::new("rustup").args(["component", "add", "rust-src"]).run()
-    {
-        eprintln!("xtask: {error:#}; taking rust-src from conda-forge instead");
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
-            .arg(cached_rust_src()?)
-            .arg(format!("rust-src={RUST}"))
-            .run()
-            .context("neither rustup nor micromamba could install rust-src")?;
-    }
     if llvm_tool("objcopy").is_none() {
         packages::install(&[&format!("llvm-{LLVM}")])?;
     }
