@@ -41,10 +41,10 @@ mod samples;
 #[path = "../../bpf/shared/tests/properties/validator.rs"]
 mod validator;
 #[allow(unused, reason = "busdctl uses the rest")]
-#[path = "../../busd/ctl/src/commands/verbs/value.rs"]
+#[path = "../../busd/ctl/src/notation/value.rs"]
 mod value;
 #[allow(unused, reason = "busdctl uses the rest")]
-#[path = "../../busd/ctl/src/commands/verbs/words.rs"]
+#[path = "../../busd/ctl/src/notation/words.rs"]
 mod words;
 
 pub struct Target {

@@ -6,7 +6,9 @@
 
 mod bus;
 mod commands;
+mod figures;
 mod library;
+mod notation;
 mod output;
 mod recorded;
 mod survey;

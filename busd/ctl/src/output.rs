@@ -147,6 +147,15 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(defuse(&text, spell) + "\n")
 }
 
+/// The line that stands for so many lost things in a stream of them.
+pub fn loss(count: u64, thing: &str) -> Result<String> {
+    if wants_json() {
+        return json(&serde_json::json!({ "type": "lost", "count": count }));
+    }
+    let plural = if count == 1 { "" } else { "s" };
+    Ok(paint(DOUBTFUL, &format!("-- {count} {thing}{plural} lost --")) + "\n")
+}
+
 /// Shows a command's result: `value` with --json, and else `text`, which must be [`printable`] already.
 pub fn show(value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
     if wants_json() { print(&json(value)?) } else { page(&text()) }

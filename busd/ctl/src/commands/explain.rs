@@ -11,9 +11,9 @@ use nix::unistd::{self, Uid, User};
 use zbus::{Connection, Message, SerializeDict, Type};
 
 use self::answer::{Answer, Report};
-use super::verbs::value::Value;
-use super::verbs::words;
 use crate::bus::{Bus, ask_busway};
+use crate::notation::value::Value;
+use crate::notation::words;
 use crate::output;
 use crate::survey::{self, Directory, INSPECT};
 

@@ -7,10 +7,9 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use busway_capture::{Header, Lane, Recipient, Record};
 
-use super::subscribe::describe_loss;
-use super::verbs::render::{message_json, terse_text};
-use super::verbs::value::{Body, Value};
 use crate::bus::Bus;
+use crate::notation::render::{message_json, terse_text};
+use crate::notation::value::{Body, Value};
 use crate::output::{self, STRONG, UNKNOWN};
 use crate::tap::MAX_KEPT;
 use crate::watch::{Selection, Watch, type_name};
@@ -36,7 +35,7 @@ impl Monitor {
                 let print = |record: Record<'_>| Ok(out.write_all(describe(&record)?.as_bytes())?);
                 let has_more = watch.next_batch(print).await?;
                 if let Some(lost) = watch.lost().filter(|&lost| lost > told) {
-                    out.write_all(describe_loss(lost - told, "message")?.as_bytes())?;
+                    out.write_all(output::loss(lost - told, "message")?.as_bytes())?;
                     told = lost;
                 }
                 out.flush()?;

@@ -13,10 +13,10 @@ use busway_capture::{Ended, Kind, Record};
 use serde::Serialize;
 
 use self::activity::Activity;
-use super::stats::source::{self, Seen, Sink};
-use super::stats::summary::{MemberRow, Summary};
-use super::trace::methods::{CallRow, MethodRow, Methods};
 use crate::bus::Bus;
+use crate::figures::methods::{CallRow, MethodRow, Methods};
+use crate::figures::source::{self, Seen, Sink};
+use crate::figures::summary::{MemberRow, Summary};
 use crate::output;
 
 /// The length of each list on the page.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use self::status::{Guard, Status};
-use super::verbs::words::duration;
 use crate::bus::Bus;
+use crate::notation::words::duration;
 use crate::output::{self, BAD, Cell, Table};
 
 /// The shaper's own figures change no faster.

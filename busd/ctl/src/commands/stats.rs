@@ -1,19 +1,16 @@
 //! `busdctl stats`: the messages by member and by peer, and histograms of their size and their recipients.
 
-pub(super) mod roster;
 mod sheet;
-pub(super) mod source;
-pub(super) mod summary;
-pub(super) mod words;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
 use self::sheet::Sheet;
-use self::source::Source;
-use self::summary::{Spread, Summary};
 use crate::bus::Bus;
+use crate::figures::source::Source;
+use crate::figures::summary::{Spread, Summary};
+use crate::figures::words;
 use crate::output::{self, Cell, Table};
 
 /// The longest bar of a histogram, in characters.

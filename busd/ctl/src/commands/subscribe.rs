@@ -8,14 +8,13 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 use busway::feed::{Event, Feed};
 use futures_util::StreamExt;
-use serde_json::json;
 use zbus::message::Type;
 use zbus::{Connection, DBusError, Message, MessageStream, fdo};
 
-use super::verbs::render::{message_json, terse_text};
-use super::verbs::value::{Body, Value, signature_of};
 use crate::bus::Bus;
-use crate::output::{self, DOUBTFUL, STRONG};
+use crate::notation::render::{message_json, terse_text};
+use crate::notation::value::{Body, Value, signature_of};
+use crate::output::{self, STRONG};
 
 #[derive(clap::Args)]
 pub struct Subscribe {
@@ -35,7 +34,7 @@ impl Subscribe {
             while left > 0 {
                 let line = match source.next().await {
                     Ok(Some(Event::Signal(signal))) => describe(&signal).inspect(|_| left -= 1),
-                    Ok(Some(Event::Lost(count))) => describe_loss(count, "signal"),
+                    Ok(Some(Event::Lost(count))) => output::loss(count, "signal"),
                     Ok(None) | Err(zbus::Error::InputOutput(_)) if connection.is_closed() => {
                         bail!("the bus has closed the connection")
                     }
@@ -135,12 +134,4 @@ fn describe(signal: &Message) -> Result<String> {
         (!body.0.is_empty()).then(|| signature_of(&body.0)).into_iter().chain(body.0.iter().map(terse_text));
     let words = [time].into_iter().chain(names).chain([output::paint(STRONG, member)]).chain(arguments);
     Ok(words.collect::<Vec<_>>().join(" ") + "\n")
-}
-
-pub(super) fn describe_loss(count: u64, thing: &str) -> Result<String> {
-    if output::wants_json() {
-        return output::json(&json!({ "type": "lost", "count": count }));
-    }
-    let plural = if count == 1 { "" } else { "s" };
-    Ok(output::paint(DOUBTFUL, &format!("-- {count} {thing}{plural} lost --")) + "\n")
 }

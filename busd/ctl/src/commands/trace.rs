@@ -1,6 +1,5 @@
 //! `busdctl trace`: each call as it ends, a summary by method, and a timeline.
 
-pub(super) mod methods;
 mod timeline;
 
 use std::path::PathBuf;
@@ -11,12 +10,12 @@ use anyhow::{Context, Result};
 use busway_capture::{Ended, Record};
 use serde::Serialize;
 
-use self::methods::{CallRow, MethodRow, Methods, addressee};
 use self::timeline::Timeline;
-use super::stats::source::{self, Seen, Sink, Source};
-use super::stats::summary::Extent;
-use super::stats::words;
 use crate::bus::Bus;
+use crate::figures::methods::{CallRow, MethodRow, Methods, addressee};
+use crate::figures::source::{self, Seen, Sink, Source};
+use crate::figures::summary::Extent;
+use crate::figures::words;
 use crate::output::{self, BAD, STRONG, Table, UNKNOWN};
 
 #[derive(clap::Args)]

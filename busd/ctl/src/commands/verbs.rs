@@ -3,11 +3,8 @@
 mod document;
 mod faults;
 mod introspect;
-pub(super) mod render;
 mod service;
 mod tree;
-pub(super) mod value;
-pub(super) mod words;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -19,10 +16,11 @@ use zbus::message::Flags;
 use zbus::names::{BusName, InterfaceName, MemberName, OwnedBusName, OwnedInterfaceName, OwnedMemberName};
 use zbus::{Connection, Message, ObjectPath, OwnedObjectPath};
 
-use self::render::Form;
 use self::service::{Service, Timeout};
-use self::value::{Body, Value};
 use crate::bus::Bus;
+use crate::notation::render::Form;
+use crate::notation::value::{Body, Value};
+use crate::notation::words;
 use crate::output::Json;
 
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";

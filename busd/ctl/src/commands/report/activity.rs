@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::commands::stats::summary::in_microseconds;
+use crate::figures::summary::in_microseconds;
 
 const MAX_SLOTS: usize = 160;
 

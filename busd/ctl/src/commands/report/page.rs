@@ -6,9 +6,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::activity::Activity;
 use super::{Findings, ROWS};
-use crate::commands::stats::summary::{Name, Spread, Summary};
-use crate::commands::stats::words;
-use crate::commands::trace::methods::addressee;
+use crate::figures::methods::addressee;
+use crate::figures::summary::{Name, Spread, Summary};
+use crate::figures::words;
 use crate::output::{UNKNOWN, printable};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use busway_capture::Figures;
 
-use super::summary::{Spread, Summary};
+use crate::figures::summary::{Spread, Summary};
 use crate::output;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -13,9 +13,9 @@ use busway_capture::{BUS, Ended, Outcome, Record};
 use serde::Serialize;
 use serde_json::json;
 
-use super::methods::CallRow;
-use crate::commands::stats::source::Seen;
-use crate::commands::stats::words;
+use crate::figures::methods::CallRow;
+use crate::figures::source::Seen;
+use crate::figures::words;
 use crate::output;
 
 /// The processes that stand for the bus, for peers with no number, and for `:1.0`.

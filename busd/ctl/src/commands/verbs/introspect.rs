@@ -10,9 +10,10 @@ use zbus::names::OwnedInterfaceName;
 use super::document::{self, Member};
 use super::faults::Faults;
 use super::service::{self, Service};
-use super::value::{Body, Value};
-use super::{Object, Options, PROPERTIES, interface_name, is_utf8_locale, render};
+use super::{Object, Options, PROPERTIES, interface_name, is_utf8_locale};
 use crate::bus::Bus;
+use crate::notation::render;
+use crate::notation::value::{Body, Value};
 use crate::output::{self, STRONG, UNKNOWN};
 
 /// Where a value is cut on a terminal.

@@ -8,9 +8,9 @@ use futures_util::StreamExt;
 use zbus::message::{Flags, Type};
 use zbus::{Connection, Message, MessageStream};
 
-use super::value::Body;
-use super::words;
 use crate::bus::call_driver;
+use crate::notation::value::Body;
+use crate::notation::words;
 
 #[derive(Clone, Copy)]
 pub struct Timeout(Duration);

@@ -1,4 +1,4 @@
-//! Calls and their sums by method, in the shape of their JSON. `report` shows them too.
+//! Calls and their sums by method, in the shape of their JSON.
 //!
 //! A method has a row for each destination, since `Properties.Get` alone names no service.
 
@@ -7,10 +7,10 @@ use std::time::Duration;
 use busway_capture::{Ended, Ledger, Member, Outcome, Row};
 use serde::Serialize;
 
-use crate::commands::stats::roster::Party;
-use crate::commands::stats::source::Seen;
-use crate::commands::stats::summary::{Name, in_microseconds};
-use crate::commands::stats::words;
+use super::roster::Party;
+use super::source::Seen;
+use super::summary::{Name, in_microseconds};
+use super::words;
 
 #[derive(Serialize)]
 pub struct CallRow<'a> {

@@ -1,4 +1,4 @@
-//! The figures of `stats`, in the shape of its JSON. `report` shows them too.
+//! The figures by member and by peer, in the shape of their JSON.
 
 use std::time::Duration;
 
