@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use crate::note::clip;
-use crate::{BUS, Header, Kind, Member, Record};
+use crate::{BUS, Header, Kind, Member, Record, unique_name};
 
 const MAX_WAITING: usize = 16_384;
 
@@ -92,7 +92,7 @@ impl Calls {
         let destination = header.destination.unwrap_or_default();
         let callee = match record.delivery.map(|delivery| delivery.recipients) {
             _ if destination.starts_with(':') || destination == BUS => Some(destination.to_owned()),
-            Some([only]) if record.lane().is_some() => Some(format!(":1.{}", only.peer)),
+            Some([only]) if record.lane().is_some() => Some(unique_name(only.peer)),
             _ => None,
         };
         let call = Call {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use crate::name::PREFIX;
 use crate::{Calls, Ended, Histogram, Kind, Lane, Ledger, Member, Outcome, Record, Row};
 
 /// Recipients and wake-ups cover those of the messages for which they are known.
@@ -136,7 +137,7 @@ impl Tally {
             let share = Figures { recipients: Some(1), wakeups, ..figures };
             self.peer.clear();
             // Writing to a string does not fail.
-            let _ = write!(self.peer, ":1.{}", recipient.peer);
+            let _ = write!(self.peer, "{PREFIX}{}", recipient.peer);
             self.peers.update(&*self.peer, |row| row.received.absorb(&share));
         }
         ended

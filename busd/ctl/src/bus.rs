@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zbus::connection::Builder;
+use zbus::names::{BusName, OwnedBusName};
 use zbus::{Address, Connection, DynamicType, Message, Type, fdo};
 
 /// The bus's own name, which is also that of its main interface.
-pub const DRIVER: &str = "org.freedesktop.DBus";
+pub const DRIVER: &str = busway_capture::BUS;
 pub const DRIVER_PATH: &str = "/org/freedesktop/DBus";
 
 pub const SESSION_VARIABLE: &str = "DBUS_SESSION_BUS_ADDRESS";
@@ -143,6 +144,11 @@ pub async fn ask_busway<T: DeserializeOwned + Type>(
         }
         _ => Err(error),
     }
+}
+
+/// Checks a name on the command line.
+pub fn bus_name(text: &str) -> Result<OwnedBusName, &'static str> {
+    BusName::try_from(text).map(Into::into).map_err(|_| "give a bus name, such as org.example.Name or :1.7")
 }
 
 /// The error, if it is one that the specification names.

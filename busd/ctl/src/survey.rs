@@ -11,13 +11,12 @@ use std::collections::HashMap;
 use anyhow::{Error, Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use zbus::names::BusName;
 use zbus::{Connection, Type, fdo};
 
 pub use self::peers::{Peer, is_local, peers, process};
 pub use self::process::{Process, command_line};
 pub use self::rule::{Keys, Subject};
-use crate::bus::{DRIVER, ask_busway, ask_driver, is_denial, standard};
+use crate::bus::{DRIVER, ask_busway, ask_driver, bus_name, is_denial, standard};
 use crate::output;
 
 pub const INSPECT: &str = "org.busway.Inspect1";
@@ -66,9 +65,7 @@ pub fn rule_text(text: &str) -> &str {
 
 /// Checks a peer's name on the command line.
 pub fn peer_name(text: &str) -> Result<String, &'static str> {
-    BusName::try_from(text)
-        .map(|_| text.into())
-        .map_err(|_| "give a bus name, such as org.example.Name or :1.7")
+    bus_name(text).map(|_| text.into())
 }
 
 /// Orders unique names by the age of their connections.

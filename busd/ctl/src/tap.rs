@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use busway::tap::Sighting;
-use busway_capture::{Delivery, Lane, Recipient, Record};
+use busway_capture::{Delivery, Lane, Recipient, Record, peer_number};
 use zbus::Connection;
 
 pub use busway::tap::MAX_KEPT;
@@ -26,9 +26,7 @@ impl Tap {
     /// Hands over what has gathered, oldest first. Nothing wakes the reader: call it every 10 ms or so.
     pub fn drain(&mut self, mut each: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
         self.ring.drain(|sighting @ Sighting { time, is_inline, len, bytes, .. }| {
-            let recipient = |(name, woken): (&str, _)| {
-                Some(Recipient { peer: name.strip_prefix(":1.")?.parse().ok()?, woken })
-            };
+            let recipient = |(name, woken): (&str, _)| Some(Recipient { peer: peer_number(name)?, woken });
             self.recipients.clear();
             self.recipients.extend(sighting.recipients().filter_map(recipient));
             let lane = if is_inline { Lane::Inline } else { Lane::Daemon };

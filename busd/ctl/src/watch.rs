@@ -239,7 +239,7 @@ impl Source {
 fn is_between_bus_and(peer: &str, header: &Header<'_>) -> bool {
     header.sender == Some(peer)
         || header.sender == Some(DRIVER) && header.destination == Some(peer)
-        || roster::change_of_owner(header).is_some_and(|(name, _)| name == peer)
+        || header.change_of_owner().is_some_and(|(name, _)| name == peer)
 }
 
 /// A type of message as match rules and busctl name it.

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use busway_capture::{BUS, Header, Identity, Kind, Recipient, Record};
+use busway_capture::{BUS, Header, Identity, Kind, Recipient, Record, unique_name};
 use busway_shared::validate::Syntax;
 use lru::LruCache;
 
@@ -57,7 +57,7 @@ impl Census {
             }
             (_, Some(name), _) if name != BUS && sender != BUS => {
                 let start = match record.delivery.map(|delivery| delivery.recipients) {
-                    Some([Recipient { peer, .. }]) => Start::Owned(format!(":1.{peer}")),
+                    Some([Recipient { peer, .. }]) => Start::Owned(unique_name(*peer)),
                     _ => Start::Unknown,
                 };
                 self.learn(name, start);

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use busway_capture::{Header, Lane, Recipient, Record};
+use busway_capture::{Header, Lane, Recipient, Record, unique_name};
 
 use crate::bus::Bus;
 use crate::notation::render::{message_json, terse_text};
@@ -54,10 +54,6 @@ fn body(record: &Record<'_>, header: &Header<'_>) -> Result<Body> {
     Body::from_bytes(header.signature.unwrap_or_default(), header.body, header.big_endian)
 }
 
-fn unique_name(recipient: &Recipient) -> String {
-    format!(":1.{}", recipient.peer)
-}
-
 fn text(record: &Record<'_>) -> Result<String> {
     let header = record.header().unwrap_or_default();
     let time = humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + record.time).to_string();
@@ -85,7 +81,8 @@ fn text(record: &Record<'_>) -> Result<String> {
 fn delivery(record: &Record<'_>) -> Vec<String> {
     let recipients = record.delivery.map(|delivery| {
         let most = if output::wants_full() { usize::MAX } else { MOST_RECIPIENTS };
-        let name = |recipient: &Recipient| unique_name(recipient) + if recipient.woken { "*" } else { "" };
+        let name =
+            |recipient: &Recipient| unique_name(recipient.peer) + if recipient.woken { "*" } else { "" };
         let names = delivery.recipients.iter().take(most).map(name).collect::<Vec<_>>().join(" ");
         match delivery.recipients.len() {
             0 => "to no peer".to_owned(),
@@ -127,7 +124,7 @@ fn json(record: &Record<'_>) -> Result<String> {
     fields.retain(|(_, value)| value.is_some());
     let names = |recipients: &[Recipient], all: bool| {
         let chosen = recipients.iter().filter(|recipient| all || recipient.woken);
-        Value::Array("s".into(), chosen.map(unique_name).map(Value::Str).collect())
+        Value::Array("s".into(), chosen.map(|recipient| Value::Str(unique_name(recipient.peer))).collect())
     };
     let tapped = record.delivery.filter(|delivery| delivery.lane != Lane::Unknown);
     fields.extend([

@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use zbus::message::Type;
 use zbus::{Connection, DBusError, Message, MessageStream, fdo};
 
-use crate::bus::Bus;
+use crate::bus::{Bus, DRIVER, ask_driver};
 use crate::notation::render::{message_json, terse_text};
 use crate::notation::value::{Body, Value, signature_of};
 use crate::output::{self, STRONG};
@@ -71,10 +71,7 @@ impl Source {
             Err(error) => bail!("cannot subscribe: {}", error.to_string().trim_end()),
         };
         for rule in rules {
-            let driver = Some("org.freedesktop.DBus");
-            if let Err(error) =
-                connection.call_method(driver, "/org/freedesktop/DBus", driver, "AddMatch", rule).await
-            {
+            if let Err(error) = ask_driver::<()>(connection, DRIVER, "AddMatch", rule).await {
                 bail!("cannot subscribe to {rule:?}: {}", error.to_string().trim_end());
             }
         }

@@ -13,11 +13,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Subcommand, ValueEnum};
 use zbus::message::Flags;
-use zbus::names::{BusName, InterfaceName, MemberName, OwnedBusName, OwnedInterfaceName, OwnedMemberName};
+use zbus::names::{InterfaceName, MemberName, OwnedBusName, OwnedInterfaceName, OwnedMemberName};
 use zbus::{Connection, Message, ObjectPath, OwnedObjectPath};
 
 use self::service::{Service, Timeout};
-use crate::bus::Bus;
+use crate::bus::{Bus, bus_name};
 use crate::notation::render::Form;
 use crate::notation::value::{Body, Value};
 use crate::notation::words;
@@ -104,7 +104,7 @@ struct Options {
     #[arg(long, value_name = "SECONDS", default_value = "25")]
     timeout: Timeout,
     /// Send the signal to this service alone (emit)
-    #[arg(long, value_name = "SERVICE", value_parser = service_name)]
+    #[arg(long, value_name = "SERVICE", value_parser = bus_name)]
     destination: Option<OwnedBusName>,
     /// Show the XML as the service sent it (introspect)
     #[arg(long)]
@@ -126,10 +126,6 @@ impl Options {
     fn service<'a>(&self, connection: &'a Connection, name: &'a str) -> Service<'a> {
         Service::new(connection, name, self.flags(false), self.timeout)
     }
-}
-
-fn service_name(text: &str) -> Result<OwnedBusName, &'static str> {
-    BusName::try_from(text).map(Into::into).map_err(|_| "give a bus name, such as org.example.Name or :1.7")
 }
 
 fn object_path(text: &str) -> Result<OwnedObjectPath, &'static str> {
@@ -155,7 +151,7 @@ fn member_name(text: &str) -> Result<OwnedMemberName, &'static str> {
 #[derive(clap::Args)]
 struct Object {
     /// The service's bus name
-    #[arg(value_parser = service_name)]
+    #[arg(value_parser = bus_name)]
     service: OwnedBusName,
     /// The object's path
     #[arg(value_name = "OBJECT", value_parser = object_path)]

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use busway_capture::{Header, Kind, Recipient};
+use busway_capture::{Header, Kind, Recipient, peer_number};
 use busway_shared::validate::{ARGUMENTS, Validator};
 use zbus::Connection;
 
-use super::roster::{Roster, change_of_owner, number};
+use super::roster::Roster;
 use crate::bus::DRIVER;
 use crate::survey::{self, Keys, Subject};
 
@@ -57,7 +57,7 @@ impl Audience {
         let rules = survey::rules_at_once(connection).await.ok().map(|listed| {
             let mut rules = Rules::default();
             for rule in listed {
-                if let Some((peer, keys)) = number(&rule.connection).zip(Keys::parse(&rule.text)) {
+                if let Some((peer, keys)) = peer_number(&rule.connection).zip(Keys::parse(&rule.text)) {
                     (0..rule.count).for_each(|_| _ = rules.change(peer, &keys.canonical(), true));
                 }
             }
@@ -106,7 +106,9 @@ impl Audience {
         match header.destination {
             Some(DRIVER) => {}
             // The reply to Hello comes before the news of its caller.
-            Some(name) if header.sender == Some(DRIVER) => self.recipients.push(recipient(number(name)?)),
+            Some(name) if header.sender == Some(DRIVER) => {
+                self.recipients.push(recipient(peer_number(name)?))
+            }
             Some(name) => match roster.owner(name) {
                 Some(peer) => self.recipients.push(recipient(peer)),
                 None if name.starts_with(':') => {}
@@ -135,18 +137,19 @@ impl Rules {
                     header.member.filter(|&it| it == "AddMatch" || it == "RemoveMatch")? == "AddMatch";
                 // The bus refuses a longer one, and this is not to be copied first.
                 let text = header.strings().next().filter(|text| text.len() <= 1024)?;
-                let (peer, rule) = (number(header.sender?)?, Keys::parse(text)?.canonical());
+                let (peer, rule) = (peer_number(header.sender?)?, Keys::parse(text)?.canonical());
                 self.change(peer, &rule, is_addition)?;
                 self.latest = Some(Change { peer, serial: header.serial, rule, is_addition });
             }
             Kind::Error if header.sender == Some(DRIVER) => {
-                let call = (number(header.destination?)?, header.reply_serial?);
+                let call = (peer_number(header.destination?)?, header.reply_serial?);
                 let refused = self.latest.take_if(|latest| (latest.peer, latest.serial) == call)?;
                 self.change(refused.peer, &refused.rule, !refused.is_addition);
             }
             _ => {
-                let (name, _) = change_of_owner(header).filter(|(_, owner)| owner.is_empty())?;
-                self.weight -= self.by_peer.remove(&number(name)?)?.iter().map(Keys::weight).sum::<usize>();
+                let (name, _) = header.change_of_owner().filter(|(_, owner)| owner.is_empty())?;
+                self.weight -=
+                    self.by_peer.remove(&peer_number(name)?)?.iter().map(Keys::weight).sum::<usize>();
             }
         }
         Some(())

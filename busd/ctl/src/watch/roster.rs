@@ -4,11 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use busway_capture::{Header, Identity, Kind};
+use busway_capture::{Header, Identity, peer_number, unique_name};
 use tokio::task::JoinSet;
 use zbus::Connection;
 
-use crate::bus::DRIVER;
 use crate::survey::{self, Process};
 
 /// A watch may miss departures, so these bound what it remembers.
@@ -44,19 +43,6 @@ pub struct Roster {
     changed: BTreeSet<u64>,
 }
 
-/// The N of `:1.N`, which is how all three buses name their peers.
-pub fn number(name: &str) -> Option<u64> {
-    name.strip_prefix(":1.")?.parse().ok()
-}
-
-/// The name and the new owner, if this is the bus's NameOwnerChanged.
-pub fn change_of_owner<'a>(header: &Header<'a>) -> Option<(&'a str, &'a str)> {
-    let is_change =
-        (header.kind, header.sender, header.member) == (Kind::Signal, Some(DRIVER), Some("NameOwnerChanged"));
-    let mut strings = is_change.then(|| header.strings())?;
-    Some((strings.next()?, strings.nth(1)?))
-}
-
 impl Roster {
     pub async fn read(connection: &Connection) -> Result<Self> {
         let mut roster = Self {
@@ -68,7 +54,7 @@ impl Roster {
             changed: BTreeSet::new(),
         };
         for peer in survey::peers(connection, None).await?.rows {
-            let Some(number) = number(&peer.connection) else { continue };
+            let Some(number) = peer_number(&peer.connection) else { continue };
             roster.meet(number).process = peer.process;
             peer.names.iter().for_each(|name| roster.grant(name, number));
         }
@@ -77,11 +63,11 @@ impl Roster {
     }
 
     pub fn see(&mut self, header: &Header<'_>) {
-        if let Some(sender) = header.sender.and_then(number) {
+        if let Some(sender) = header.sender.and_then(peer_number) {
             self.meet(sender);
         }
-        let Some((name, owner)) = change_of_owner(header) else { return };
-        match (number(name), number(owner)) {
+        let Some((name, owner)) = header.change_of_owner() else { return };
+        match (peer_number(name), peer_number(owner)) {
             (Some(peer), _) => self.meet(peer).has_left = owner.is_empty(),
             (None, Some(owner)) => self.grant(name, owner),
             (None, None) => self.revoke(name),
@@ -95,7 +81,7 @@ impl Roster {
         self.peers.entry(peer).or_insert_with(|| {
             self.strangers.push(peer);
             self.changed.insert(peer);
-            Known { names: vec![format!(":1.{peer}")], process: Process::default(), has_left: false }
+            Known { names: vec![unique_name(peer)], process: Process::default(), has_left: false }
         })
     }
 
@@ -140,7 +126,7 @@ impl Roster {
         {
             let (connection, is_local) = (connection.clone(), self.is_local);
             if self.peers.get(&peer).is_some_and(|known| !known.has_left) {
-                let name = format!(":1.{peer}");
+                let name = unique_name(peer);
                 self.questions
                     .spawn(async move { (peer, survey::process(&connection, &name, is_local).await) });
             }
@@ -149,12 +135,12 @@ impl Roster {
 
     /// The peer that has this unique name, or had it.
     pub fn peer(&self, name: &str) -> Option<&Known> {
-        self.peers.get(&number(name)?)
+        self.peers.get(&peer_number(name)?)
     }
 
     /// The peer that has this name now, unique or well-known.
     pub fn owner(&self, name: &str) -> Option<u64> {
-        let peer = number(name).or_else(|| self.owners.get(name).copied())?;
+        let peer = peer_number(name).or_else(|| self.owners.get(name).copied())?;
         self.peers.get(&peer).is_some_and(|known| !known.has_left).then_some(peer)
     }
 
@@ -174,7 +160,7 @@ impl Roster {
             let name = known.well_known_names().first().cloned();
             let Process { pid, name: process, .. } = known.process.clone();
             (name.is_some() || pid.is_some()).then(|| Identity {
-                connection: format!(":1.{peer}"),
+                connection: unique_name(peer),
                 name,
                 pid,
                 process,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use busway_capture::{BUS, Delivery, Header, Kind};
+use busway_capture::{BUS, Delivery, Header, Kind, unique_name};
 use busway_shared::frame::flag;
 
 use super::held::HeldCall;
@@ -94,7 +94,7 @@ impl Player {
         let Some(delivery) = delivery else { return Ok(()) };
         let mut older = BTreeSet::new();
         for recipient in delivery.recipients {
-            let role = self.cast.enter(&mut self.stage, &format!(":1.{}", recipient.peer))?;
+            let role = self.cast.enter(&mut self.stage, &unique_name(recipient.peer))?;
             older.extend(role.is_older.then_some(role.id));
         }
         let mut argument = signal.strings().next().map(str::to_owned);

@@ -9,7 +9,7 @@ use std::io::{BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use busway_capture::{BUS, Ended, Outcome, Record};
+use busway_capture::{BUS, Ended, Outcome, Record, peer_number, unique_name};
 use serde::Serialize;
 use serde_json::json;
 
@@ -81,8 +81,7 @@ fn id_of_number(number: u64) -> u32 {
 }
 
 fn id_of(name: &str) -> u32 {
-    let number = name.strip_prefix(":1.").and_then(|number| number.parse().ok());
-    number.map_or(if name == BUS { BUS_ID } else { UNKNOWN_ID }, id_of_number)
+    peer_number(name).map_or(if name == BUS { BUS_ID } else { UNKNOWN_ID }, id_of_number)
 }
 
 /// The id of an arrow that is drawn once its call has ended. The others go by the message's number, since
@@ -202,7 +201,7 @@ impl Timeline {
             return Ok(());
         }
         match pid.checked_sub(FIRST_ID) {
-            Some(number) => self.write(&title(pid, &format!(":1.{number}")))?,
+            Some(number) => self.write(&title(pid, &unique_name(number.into())))?,
             None if pid == BUS_ID => self.write(&title(pid, BUS))?,
             None => {}
         }

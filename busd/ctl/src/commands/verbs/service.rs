@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use zbus::message::{Flags, Type};
 use zbus::{Connection, Message, MessageStream};
 
-use crate::bus::call_driver;
+use crate::bus::{DRIVER, call_driver};
 use crate::notation::value::Body;
 use crate::notation::words;
 
@@ -88,7 +88,7 @@ impl<'a> Service<'a> {
 pub async fn post(connection: &Connection, message: &Message) -> Result<()> {
     let delivery = async {
         connection.send(message).await?;
-        call_driver(connection, "org.freedesktop.DBus", "GetId").await
+        call_driver(connection, DRIVER, "GetId").await
     };
     let limit = connection.method_timeout().unwrap_or(Duration::MAX);
     tokio::time::timeout(limit, delivery).await.context("the bus does not answer")??;

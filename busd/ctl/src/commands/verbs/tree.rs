@@ -11,8 +11,8 @@ use zbus::names::OwnedBusName;
 
 use super::faults::Faults;
 use super::service::Service;
-use super::{Options, document, is_utf8_locale, service_name};
-use crate::bus::{Bus, call_driver};
+use super::{Options, document, is_utf8_locale};
+use crate::bus::{Bus, DRIVER, bus_name, call_driver};
 use crate::output::{self, STRONG};
 
 const MAX_OBJECTS: usize = 50_000;
@@ -22,7 +22,7 @@ const MAX_PATH: usize = 2048;
 #[derive(clap::Args)]
 pub struct Tree {
     /// The services' bus names [default: all that are on the bus, but for unique names]
-    #[arg(value_name = "SERVICE", value_parser = service_name)]
+    #[arg(value_name = "SERVICE", value_parser = bus_name)]
     services: Vec<OwnedBusName>,
     #[command(flatten)]
     options: Options,
@@ -41,7 +41,7 @@ impl Tree {
         let found = bus.with_connection(async |connection| {
             let mut names: Vec<_> = self.services.iter().map(ToString::to_string).collect();
             if names.is_empty() {
-                let reply = call_driver(connection, "org.freedesktop.DBus", "ListNames").await;
+                let reply = call_driver(connection, DRIVER, "ListNames").await;
                 names =
                     reply.and_then(|reply| reply.body().deserialize()).context("cannot list the names")?;
                 names.retain(|name| !name.starts_with(':'));
