@@ -26,10 +26,23 @@ impl Player {
                 self.held.hold(sender, name, message);
                 return self.release(|_, _| false);
             }
-            Some(_) => {}
+            Some(name) => {
+                if let Some(member) = self.other_member(name, message, delivery) {
+                    return self.send(sender, &Header { destination: Some(&member), ..*message });
+                }
+            }
             None => self.gather(sender, message, delivery)?,
         }
         self.send(sender, message)
+    }
+
+    /// The recorded recipient of a call to a pool, if that is not the name's owner here. The replay's bus has no pools.
+    fn other_member(&mut self, name: &str, call: &Header, delivery: Option<Delivery>) -> Option<String> {
+        let ([recipient], Kind::Call, false) = (delivery?.recipients, call.kind, is_unique(name)) else {
+            return None;
+        };
+        let (owner, member) = (self.stage.owner(name)?, unique_name(recipient.peer));
+        self.cast.find(&self.stage, &member).is_none_or(|role| role.id != owner).then_some(member)
     }
 
     fn send(&mut self, sender: &str, message: &Header) -> Result<()> {

@@ -68,9 +68,10 @@ impl Script {
     }
 
     /// `recipients` are the numbers of their unique names, with commas between.
-    pub fn broadcast(&mut self, sender: &str, signal: Message, recipients: &str) {
-        let signal = self.stamp(sender, signal).encode();
-        self.packet(&signal, usize::MAX, &format!("busway/1 lane=daemon to={recipients}"));
+    pub fn deliver(&mut self, sender: &str, message: Message, recipients: &str) -> Message {
+        let message = self.stamp(sender, message);
+        self.packet(&message.encode(), usize::MAX, &format!("busway/1 lane=daemon to={recipients}"));
+        message
     }
 
     /// A call, and its echo.

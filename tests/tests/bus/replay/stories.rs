@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
             a_call_waits_for_the_service_that_it_started,
             a_name_follows_its_recorded_owners,
             recorded_recipients_get_a_broadcast_and_no_others,
+            each_call_to_a_pool_goes_to_its_recorded_member,
             a_reply_that_was_not_asked_for_is_sent_too,
             long_messages_and_descriptors_arrive,
             a_cut_message_is_padded_or_skipped,
@@ -106,13 +107,26 @@ fn a_name_follows_its_recorded_owners(bus: &Bus) {
 fn recorded_recipients_get_a_broadcast_and_no_others(bus: &Bus) {
     let mut script = Script::new();
     for _ in 0..20 {
-        script.broadcast(A, Message::signal("Changed").arg("both"), "702,703*");
-        script.broadcast(A, Message::signal("Changed").arg("one"), "702");
-        script.broadcast(A, Message::signal("Other"), "");
+        script.deliver(A, Message::signal("Changed").arg("both"), "702,703*");
+        script.deliver(A, Message::signal("Changed").arg("one"), "702");
+        script.deliver(A, Message::signal("Other"), "");
     }
     let (messages, seen) = play(bus, &script);
     assert_eq!(messages["received"], 60);
     assert_eq!(seen.iter().filter(|message| message.member() == "AddMatch").count(), 3);
+}
+
+fn each_call_to_a_pool_goes_to_its_recorded_member(bus: &Bus) {
+    let mut script = Script::new();
+    for (method, member, number) in [("First", B, "702"), ("Second", C, "703"), ("Third", B, "702")] {
+        let call = script.deliver(A, Message::call(NAME, method), number);
+        script.say(member, call.reply());
+    }
+    let (messages, seen) = play(bus, &script);
+    let [first, second, third] = ["First", "Second", "Third"].map(|method| answer(&seen, method).sender());
+    assert!(first == third && first != second, "{seen:?}");
+    assert_eq!(find(&seen, "Third").text(field::DESTINATION), NAME);
+    assert_eq!(messages["received"], 6);
 }
 
 fn a_reply_that_was_not_asked_for_is_sent_too(bus: &Bus) {
