@@ -64,8 +64,7 @@ pub fn lay_out(binaries: &Binaries, destdir: &Path, prefix: &str) -> Result<()> 
     copy(&cargo::root().join(EXAMPLE), &top.join(DOCUMENTS).join("examples"), 0o755)?;
     let mut documents = ["LICENSE-APACHE", "LICENSE-MIT"].map(|name| cargo::root().join(name)).to_vec();
     for entry in fs::read_dir(cargo::root().join("docs"))? {
-        let is_document = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "md" || kind == "svg");
-        documents.extend(Some(entry?.path()).filter(is_document));
+        documents.push(entry?.path());
     }
     documents.iter().try_for_each(|file| copy(file, &top.join(DOCUMENTS), 0o644))
 }
