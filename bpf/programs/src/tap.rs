@@ -93,7 +93,7 @@ fn fill(
         let at = HEAD_WORDS + NAME_WORDS * *position;
         word(at).put(cell.name[0].load());
         word(at + 1).put(cell.name[1].load());
-        word(at + 2).put(cell.name[2].load() | (fanout.idle >> (*position % 64) & 1) * WOKEN);
+        word(at + 2).put(cell.name[2].load() | ((fanout.idle >> (*position % 64) & 1) * WOKEN));
         *position += 1;
         *position < recipients.len()
     });

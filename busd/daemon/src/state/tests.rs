@@ -38,7 +38,7 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap_or_else(|| panic!("not a list: {list}"))
 }
 
-fn find<'a>(list: &'a Value, wanted: impl Fn(&Value) -> bool) -> &'a Value {
+fn find(list: &Value, wanted: impl Fn(&Value) -> bool) -> &Value {
     items(list).iter().find(|item| wanted(item)).unwrap_or_else(|| panic!("it is not in {list}"))
 }
 
