@@ -53,7 +53,7 @@ pub fn record(message: (Write, &Summary), delivery: (&Recipients, &Fanout), tapp
     message.0.repeat(tapping, move |tapping| {
         if let Some(ring) = ring(tapping) {
             let extent =
-                Extent { kept: ring.kept_of(message.1.len), recipients: delivery.0.len(), is_inline: true };
+                Extent { kept: ring.kept_of(message.1.body_start, message.1.len), recipients: delivery.0.len(), is_inline: true };
             match ring.reserve(extent) {
                 Reserved::Again => return true,
                 Reserved::Lost => {}

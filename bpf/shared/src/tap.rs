@@ -174,11 +174,11 @@ impl Ring {
         Some(is_addressed && matcher.matches(rule, message, summary))
     }
 
-    /// How much to keep of a message.
+    /// How much to keep of a message. A long path must not hide the fields behind it.
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "no more than a usize")]
-    pub fn kept_of(&self, len: usize) -> usize {
-        self.kept.load().max(*KEPT.start() as u64).min(*KEPT.end() as u64).min(len as u64) as usize
+    pub fn kept_of(&self, header: usize, len: usize) -> usize {
+        self.kept.load().max(header as u64).min(*KEPT.end() as u64).min(len as u64) as usize
     }
 
     #[inline(always)]

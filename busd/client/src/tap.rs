@@ -55,7 +55,7 @@ impl<'a> Sighting<'a> {
 
 impl Tap {
     /// Asks for a tap that keeps up to `kept` bytes of each message that a rule selects, or of every message if there
-    /// is no rule. Rules are as for BecomeMonitor. A connection can have one tap.
+    /// is no rule. It keeps more where that makes the header whole. Rules are as for BecomeMonitor. A connection can have one tap.
     ///
     /// # Errors
     ///

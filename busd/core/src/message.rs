@@ -87,6 +87,10 @@ impl<'a> Message<'a> {
         matches!(self.summary.kind, kind::RETURN | kind::ERROR)
     }
 
+    pub fn size(&self) -> crate::Backlog {
+        crate::Backlog { bytes: self.bytes.len(), descriptors: self.summary.unix_fds as usize }
+    }
+
     pub fn is_call(&self) -> bool {
         self.summary.kind == kind::CALL
     }

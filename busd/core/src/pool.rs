@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::message::Message;
 use crate::name::{Flags, Requested};
 use crate::reply::Pending;
-use crate::{Bus, Change, Host, PeerId};
+use crate::{Bus, Cause, Change, Host, PeerId};
 
 /// Further connections wait in the name's queue.
 pub(crate) const MAX_MEMBERS: usize = busway_shared::lane::Members::CAPACITY;
@@ -117,7 +117,8 @@ impl Bus {
             return members().skip(first).chain(members().take(first)).min_by_key(|&member| {
                 let Workload { pending, is_leaving, .. } = host.workload(member);
                 // A refused call is pending nowhere, so such a member would draw them all.
-                let is_full = host.backlog(member).check_room(&self.settings.limits).is_err();
+                let is_full =
+                    self.check_queue(member, Cause::of_unicast(from, false), message.size(), host).is_err();
                 (is_leaving || is_full, Some(member) == from, pending + self.replies.owed_by(member) as u64)
             });
         }

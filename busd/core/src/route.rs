@@ -104,8 +104,7 @@ impl Bus {
         let Letter { from, message, .. } = *letter;
         self.check_passage(from, Target::Addressee { peer: to, requested }, &message.header(), host)?;
         let cause = Cause::of_unicast(from, requested);
-        let size = Backlog { bytes: message.bytes.len(), descriptors: message.summary.unix_fds as usize };
-        let call = self.check_delivery(letter, to, cause, size, host)?;
+        let call = self.check_delivery(letter, to, cause, message.size(), host)?;
         let outgoing = letter.stamp()?;
         self.peers.note_room(to, from.filter(|_| !requested).unwrap_or(to));
         if let Some(call) = call {

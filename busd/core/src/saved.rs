@@ -146,6 +146,8 @@ impl Bus {
         for call in saved.calls {
             self.restore_call(call, host);
         }
+        // The configuration may have made a name a pool.
+        self.pools.active.clone().iter().for_each(|name| self.fill_pool(name, host));
         self.reloads.restore(saved.reload, host);
         Ok(())
     }

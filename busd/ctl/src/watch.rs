@@ -22,7 +22,7 @@ use crate::bus::{Bus, DRIVER, is_denial};
 use crate::tap::Tap;
 use crate::{output, survey};
 
-/// Enough of a message for any header, unless its path is over 800 bytes long.
+/// Enough of a message to follow names and rules. A longer header is kept whole all the same.
 pub const HEADERS: usize = 2048;
 
 /// How long messages gather in the tap.
@@ -64,7 +64,6 @@ pub struct Watch {
     roster: Roster,
     interrupt: Interrupt,
     has_rules: bool,
-    kept: usize,
     start: Instant,
     duration: Duration,
     /// How many more messages are wanted.
@@ -73,7 +72,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Watches the messages that a rule selects, or all if there is no rule, and keeps `kept` bytes of each.
+    /// Watches the messages that a rule selects, or all if there is no rule, and gives at least `kept` bytes of each.
     /// Says so on standard error once none can be missed. `connection` stays free for questions.
     pub async fn open(
         bus: &Bus,
@@ -91,7 +90,6 @@ impl Watch {
             roster: Roster::read(connection).await?,
             interrupt: Interrupt::catch()?,
             has_rules: !rules.is_empty(),
-            kept,
             start,
             duration: limits.duration.unwrap_or(Duration::MAX),
             left: limits.limit_messages.map_or(u64::MAX, NonZeroU64::get),
@@ -150,7 +148,7 @@ impl Watch {
                     }
                     let recipients = audience.recipients(message, &header, &self.roster);
                     let delivery = recipients.map(|recipients| Delivery { lane: Lane::Unknown, recipients });
-                    counted(Record { bytes: message.get(..self.kept).unwrap_or(message), delivery, ..record })
+                    counted(Record { delivery, ..record })
                 };
                 self.is_open = monitor.read(patience, complete).await?;
             }

@@ -12,6 +12,7 @@ use std::fmt::{self, Debug, Write};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use syslog_tracing::{Facility, Options, Syslog};
+use tracing::Dispatch;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
@@ -39,26 +40,26 @@ pub fn start(sinks: Sinks) {
     SPOOLS.get_or_init(|| {
         let is_file = rustix::fs::fstat(std::io::stderr())
             .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
-        let stderr = (sinks != Sinks::System).then(|| spool(lines().with_writer(std::io::stderr)));
-        let system = (sinks != Sinks::Stderr).then(system_log).flatten();
+        let stderr =
+            (sinks != Sinks::System).then(|| Spool::new(|| sink(lines().with_writer(std::io::stderr))));
+        let system = (sinks != Sinks::Stderr).then(|| Spool::new(system_log));
         let layers = registry().with(stderr.clone()).with(system.clone());
         let _ = layers.with(LevelFilter::INFO).try_init();
         stderr.filter(|_| !is_file).into_iter().chain(system).collect()
     });
 }
 
-fn system_log() -> Option<Spool> {
+/// Greeting the journal waits as writing to it does.
+fn system_log() -> Dispatch {
     if let Ok(journal) = tracing_journald::layer() {
-        return Some(spool(
-            journal.with_syslog_identifier("busd".into()).with_field_prefix(Some("BUSD".into())),
-        ));
+        return sink(journal.with_syslog_identifier("busd".into()).with_field_prefix(Some("BUSD".into())));
     }
-    let syslog = Syslog::new(c"busd", Options::LOG_PID, Facility::Daemon)?;
-    Some(spool(lines().with_level(false).with_writer(syslog)))
+    let syslog = Syslog::new(c"busd", Options::LOG_PID, Facility::Daemon);
+    syslog.map_or_else(Dispatch::none, |syslog| sink(lines().with_level(false).with_writer(syslog)))
 }
 
-fn spool(sink: impl Layer<Registry> + Send + Sync) -> Spool {
-    Spool::new(registry().with(sink).with(LevelFilter::INFO).into())
+fn sink(layer: impl Layer<Registry> + Send + Sync) -> Dispatch {
+    registry().with(layer).with(LevelFilter::INFO).into()
 }
 
 /// Dropping it gives the log a moment to catch up.

@@ -196,6 +196,7 @@ fn serve(
     let entrances =
         inline.into_iter().map(Entrance::Inline).chain(plain.into_iter().map(Entrance::Plain)).collect();
     let surroundings = Surroundings { entrances, helper, network, starter, origin, is_resumed: false };
+    let _log = log::detach();
     tasks::run(tasks::runtime()?, server, surroundings, || {
         reports.print(&address)?;
         notify::ready();

@@ -21,7 +21,7 @@ use crate::listen::Listener;
 use crate::network::Network;
 use crate::server::{Errand, Server};
 use crate::state::Origin;
-use crate::{log, notify, sys};
+use crate::{notify, sys};
 use accept::Reception;
 use anyhow::Result;
 use busway_core::Token;
@@ -155,7 +155,6 @@ pub fn run(
     surroundings: Surroundings,
     ready: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let _log = log::detach();
     let outcome = LocalSet::new().block_on(&runtime, serve(server, surroundings, ready));
     // A thread may be stuck in a file system.
     runtime.shutdown_background();

@@ -83,7 +83,8 @@ fn status_in_json_has_the_buss_counters(bus: &Bus) {
     bus.expect_carried(2, || caller.round_trip(&mut callee));
     let (before, mut shown, after) = (bus.status(), json_status(bus), bus.status());
     assert_eq!(shown["feeds"]["open"], 0);
-    shown.as_object_mut().unwrap().retain(|key, _| key != "feeds" && key != "framer");
+    let tested_elsewhere = ["feeds", "framer", "multicast", "pools", "taps"];
+    shown.as_object_mut().unwrap().retain(|key, _| !tested_elsewhere.contains(&key.as_str()));
     let daemon = shown["messages"]["daemon"].as_u64().unwrap();
     assert!(before.daemon < daemon && daemon < after.daemon, "{shown}");
     let expected = json!({
@@ -91,6 +92,8 @@ fn status_in_json_has_the_buss_counters(bus: &Bus) {
         "cause": before.cause,
         "messages": { "kernel": before.kernel, "daemon": daemon, "relayed": before.relayed },
         "declines": before.declines,
+        "version": env!("CARGO_PKG_VERSION"),
+        "reexecutions": 0,
         "peers": { "total": before.peers + 1, "inline": before.inline_peers },
     });
     assert_eq!(shown, expected);

@@ -135,7 +135,7 @@ fn the_status_counts_peers_and_messages(bus: &Bus) {
 }
 
 fn the_status_lists_every_reason_to_decline(bus: &Bus) {
-    let reasons = "budget busy descriptors destination frame held invalid memory monitor policy recipients \
-                   reply-slot self sender socket tables turn unknown-field unusual window";
+    let reasons = "budget busy descriptors destination flood frame held invalid memory monitor multicast \
+                   policy recipients reply-slot self sender socket tables turn unknown-field unusual window";
     assert_eq!(bus.status().declines.into_keys().collect::<Vec<_>>().join(" "), reasons);
 }

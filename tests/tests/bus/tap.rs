@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
             a_rule_follows_its_name_to_a_new_owner,
             rules_that_the_kernel_cannot_hold_are_served_by_the_daemon,
             a_full_ring_counts_its_losses_and_stops_nobody,
+            a_long_path_hides_no_part_of_the_header,
             racing_senders_lose_no_record_and_keep_their_order,
             each_tap_has_its_own_rules_and_a_slot_comes_back,
         ]
@@ -212,6 +213,20 @@ fn a_full_ring_counts_its_losses_and_stops_nobody(bus: &Bus) {
         assert!(kept.len() < 200 && kept.len() as u64 + tap.ring.lost() - lost == 200);
     }
     assert_eq!(bus.totals("Taps")["lost"] - lost_before, tap.ring.lost());
+}
+
+fn a_long_path_hides_no_part_of_the_header(bus: &Bus) {
+    let [mut sender, mut witness] = bus.clients();
+    let mut tap = Tap::try_open(bus, &[OURS], 16).unwrap();
+    let signal = Message::signal("Far").to(&witness.name()).path(&"/a".repeat(1500));
+    bus.expect_carried(1, || {
+        sender.send(signal.clone().arg(7u32));
+        let whole = witness.recv().encode();
+        assert_eq!(
+            tap.drain().into_iter().map(|seen| seen.bytes).collect::<Vec<_>>(),
+            [&whole[..whole.len() - 4]]
+        );
+    });
 }
 
 fn racing_senders_lose_no_record_and_keep_their_order(bus: &Bus) {

@@ -23,6 +23,12 @@ pub const FLOOD: u64 = 4;
 #[repr(transparent)]
 pub struct Token<W = Word>(W);
 
+impl<W: Atomic> Token<W> {
+    pub fn is_taken(&self) -> bool {
+        self.0.load() != 0
+    }
+}
+
 /// What the router needs of the kernel to deal with lanes that it learns of as it runs.
 pub trait Reach<'a, W: 'a>: Source {
     fn cell(self, lane: LaneId) -> Option<&'a Cell<W>>;

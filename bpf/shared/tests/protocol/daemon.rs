@@ -308,7 +308,8 @@ impl Daemon {
     /// Checks that the finished clients have left nothing behind.
     pub fn check_rest(&self) -> Result<(), Violation> {
         let clean = |cell: &Cell<Word>| cell.is_idle() && !cell.owes_replies();
-        Violation::Leftover.unless(self.bus.lanes.iter().all(|lane| clean(&lane.cell)))
+        Violation::Leftover
+            .unless(self.bus.lanes.iter().all(|lane| clean(&lane.cell)) && !self.bus.token.is_taken())
     }
 
     pub fn received(&self, lane: usize) -> Vec<Item> {

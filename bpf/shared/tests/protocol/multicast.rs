@@ -2,7 +2,7 @@
 
 use crate::bus::Item::{self, Signal};
 use crate::bus::Redirect::Lands;
-use crate::bus::{A, B, Bus, C, SUBSCRIBERS};
+use crate::bus::{A, B, Bus, C, MESSAGE_LEN, SUBSCRIBERS};
 use crate::daemon::{Daemon, Shortcut, Wait};
 use crate::explore::{Violation, explore, explore_within};
 use busway_shared::lane::Token;
@@ -97,6 +97,36 @@ fn nor_does_it_overtake_what_the_daemon_finishes() {
         explore_within(2, move || reaction(Shortcut::RepairLast, half_way)),
         Err(Violation::Overtaken)
     );
+}
+
+/// C has a full window, and reads nothing. Returns what B has of a multicast and of a signal to it alone.
+fn beside_a_slow_recipient() -> Result<Vec<Item>, Violation> {
+    let mut daemon = Daemon::new(2, Shortcut::None);
+    daemon.cell(C).charge(2, 2 * MESSAGE_LEN);
+    (0..2).for_each(|_| daemon.bus.lanes[C].socket.push(Signal(0)));
+    daemon.start_client(|bus| send(bus, A, CAUSE, ALL));
+    daemon.start_client(|bus| _ = bus.send(C, B, OTHER, Lands));
+    daemon.join_clients();
+    Violation::Overfull.unless(daemon.received(C).len() == 2)?;
+    daemon.check_rest()?;
+    daemon.receive(A).and_then(|()| daemon.receive(C)).and_then(|()| daemon.flush())?;
+    Ok(daemon.received(B))
+}
+
+#[test]
+fn a_recipient_with_a_full_window_keeps_nothing_from_the_others() {
+    assert_eq!(explore(beside_a_slow_recipient), Ok(vec![vec![CAUSE, OTHER], vec![OTHER, CAUSE]]));
+}
+
+#[test]
+fn a_sender_that_is_evicted_in_its_multicast_leaves_the_token_free() {
+    let race = || {
+        let mut daemon = Daemon::new(8, Shortcut::None);
+        daemon.start_client(|bus| _ = bus.broadcast((A, &bus.token), &[B, C], CAUSE, ALL));
+        daemon.serve(|daemon| daemon.disconnect(A, Wait::Idle))?;
+        common(&daemon)
+    };
+    assert_eq!(explore(race), Ok(vec![vec![], vec![CAUSE]]));
 }
 
 /// What becomes of a sender whose multicast has failed.

@@ -33,7 +33,8 @@ impl Bus {
         }
         let message = Message::validate(&bytes, &mut self.validator).map_err(Violation::Invalid)?;
         let error = Error::foreign("org.freedesktop.DBus.Error.LimitsExceeded", NO_ROOM);
-        let to = self.owner_in(&message, field::DESTINATION);
+        let to = (message.text(field::DESTINATION))
+            .and_then(|name| self.addressee(name, (Some(from), &message), host));
         host.refused(from, to, &error);
         if let Some((caller, serial)) = to.zip(message.reply_serial()).filter(|_| message.is_reply())
             && self.replies.take(Pending { caller, callee: from, serial }, host)

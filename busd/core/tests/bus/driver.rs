@@ -123,7 +123,7 @@ fn properties_are_read_only_and_exist_only_at_the_drivers_path() {
     let [a] = world.join();
     let all = "return([Features=[ActivatableServicesChanged HeaderFiltering] \
  Interfaces=[org.freedesktop.DBus.Monitoring org.freedesktop.DBus.Debug.Stats org.busway.Bus1 org.busway.Feeds1 \
- org.busway.Inspect1]])";
+ org.busway.Inspect1 org.busway.Tap1]])";
     assert_eq!(world.ask_about(a, ".Properties.GetAll", DRIVER), [all]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", "org.busway.Bus1"), ["return([])"]);
     assert_eq!(world.ask_about(a, ".Properties.GetAll", ""), ["UnknownInterface"]);
@@ -173,8 +173,12 @@ fn the_status_has_a_cause_only_if_the_bus_is_not_accelerated() {
         framer: None,
         ..Status::default()
     };
-    let counts = "KernelMessages=1099511627776 DaemonMessages=9 RelayedMessages=1 \
-         Declines=[busy=3 held=0] Peers=2 InlinePeers=1 Feeds=[open=4]";
+    let counts = format!(
+        "KernelMessages=1099511627776 DaemonMessages=9 RelayedMessages=1 Declines=[busy=3 held=0] Peers=2 \
+         InlinePeers=1 Version={} Reexecutions=0 Feeds=[open=4] Taps=[] Multicast=[] \
+         Pools=[active=0 members=0 kernel-calls=0 daemon-calls=0]",
+        env!("CARGO_PKG_VERSION")
+    );
     let call = Draft::driver("org.busway.Bus1.GetStatus");
     assert_eq!(world.ask(a, call.clone()), [format!("return([Accelerated=true {counts}])")]);
     world.host.status.cause = Some("off".into());

@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use busway_core::{
-    Backlog, Bus, Change, Credentials, Denial, Descriptor, Host, Launch, Limits, Outgoing, PeerId, Service,
-    Settings, Status, Token, Violation,
+    Backlog, Bus, Cause, Change, Credentials, Denial, Descriptor, Host, Launch, Limits, Outgoing, PeerId,
+    Service, Settings, Shortage, Status, Token, Violation,
 };
 use busway_shared::index::{Bucket, Shape};
 use busway_shared::lane::maps::Decision;
@@ -25,6 +25,8 @@ pub struct Fake {
     /// Connected peers have one.
     pub inboxes: HashMap<PeerId, Vec<Outgoing>>,
     pub backlogs: HashMap<PeerId, Backlog>,
+    /// The peers in whose queues no sender's quota has room.
+    pub exhausted: HashSet<PeerId>,
     pub status: Status,
     pub inline_calls: HashSet<(PeerId, PeerId, u32)>,
     pub refusals: Vec<(PeerId, Option<PeerId>)>,
@@ -73,6 +75,10 @@ impl Host for Fake {
 
     fn backlog(&self, peer: PeerId) -> Backlog {
         self.backlogs.get(&peer).copied().unwrap_or_default()
+    }
+
+    fn check_quota(&self, to: PeerId, _: Cause, _: Backlog) -> Result<(), Shortage> {
+        if self.exhausted.contains(&to) { Err(Shortage::Queue("max_outgoing_bytes", 1)) } else { Ok(()) }
     }
 
     fn publish(&mut self, change: Change<'_>) {

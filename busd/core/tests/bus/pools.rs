@@ -1,9 +1,10 @@
 //! Pools: joining, the choice of a member, and what the host is told.
 
-use busway_core::PeerId;
+use busway_core::{Backlog, PeerId};
+use busway_shared::frame::field;
 use fastrand::Rng;
 
-use crate::codec::Draft;
+use crate::codec::{Arg, Draft};
 use crate::fake::{BUS_UID, NOTHING, World, user};
 
 const POOL: &str = "a.pool";
@@ -120,6 +121,28 @@ fn a_member_whose_queue_is_full_does_not_draw_the_calls() {
     (1..=10).for_each(|serial| world.send(caller, Draft::call(POOL, serial)));
     assert_eq!(world.heard(caller), NOTHING);
     assert_eq!(world.take(healthy).len(), 10);
+}
+
+#[test]
+fn nor_does_one_in_whose_queue_the_caller_has_had_its_share() {
+    let (mut world, [stuck, healthy]) = pool();
+    let [caller] = world.join();
+    world.host.backlogs.insert(stuck, Backlog { bytes: 1 << 20, descriptors: 0 });
+    world.host.exhausted.insert(stuck);
+    (1..=10).for_each(|serial| world.send(caller, Draft::call(POOL, serial)));
+    assert_eq!(world.heard(caller), NOTHING);
+    assert_eq!(world.take(healthy).len(), 10);
+}
+
+#[test]
+fn a_reply_to_the_name_that_lost_its_descriptors_fails_the_call_of_the_member_that_waits() {
+    let (mut world, [oldest, waiting]) = pool();
+    let [service] = world.join();
+    world.send(waiting, Draft::call(":1.2", 7));
+    let reply = Draft::reply(POOL, 7).with(field::UNIX_FDS, Arg::U(1));
+    world.bus.handle_stripped(service, reply.encode(), &mut world.host).unwrap();
+    assert_eq!(world.heard(waiting), ["LimitsExceeded"]);
+    assert_eq!(world.heard(oldest), NOTHING);
 }
 
 #[test]

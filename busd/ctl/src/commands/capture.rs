@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use busway_capture::Writer;
+use busway_capture::{Record, Writer};
 use clap::builder::RangedU64ValueParser;
 
 use crate::bus::Bus;
@@ -66,7 +66,11 @@ async fn copy(watch: &mut Watch, file: File, kept: usize) -> Result<u64> {
     let mut writer = Writer::new(BufWriter::with_capacity(BUFFER, file), kept)?;
     let (mut count, mut noted, mut has_more) = (0, None, true);
     while has_more {
-        has_more = watch.next_batch(|record| Ok(writer.write(&record).map(|()| count += 1)?)).await?;
+        let write = |record: Record<'_>| {
+            count += 1;
+            Ok(writer.write(&Record { bytes: record.bytes.get(..kept).unwrap_or(record.bytes), ..record })?)
+        };
+        has_more = watch.next_batch(write).await?;
         watch.introductions().try_for_each(|identity| writer.introduce(&identity))?;
         if let Some(lost) = watch.lost().filter(|&lost| Some(lost) != noted || !has_more) {
             writer.lost(lost)?;

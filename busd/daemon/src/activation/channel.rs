@@ -223,7 +223,7 @@ mod tests {
 
     #[test]
     fn anything_else_is_no_request() {
-        for packet in [&b"short"[..], b"12345678", b"12345678X", b"12345678Ka.b", b"12345678S\xff"] {
+        for packet in [&b"short"[..], b"12345678", b"12345678Y", b"12345678Ka.b", b"12345678S\xff"] {
             assert_eq!(Request::decode(packet), None);
         }
     }

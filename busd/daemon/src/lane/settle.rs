@@ -55,14 +55,22 @@ impl Lanes {
         let aims_here =
             |sender| self.cell(sender).flight().is_some_and(|flight| flight.aims_at((lane, self.cell(lane))));
         let senders = self.tenants().filter(|&(sender, _)| aims_here(sender));
-        let mut stalled: Vec<_> = senders.map(|(sender, tenant)| (sender, tenant.peer)).collect();
-        stalled.retain(|&(sender, _)| self.settle(sender) == Settled::InDoubt && self.is_open(sender));
-        for &(sender, _) in &stalled {
-            self.bar(sender);
+        let senders: Vec<_> = senders.map(|(sender, tenant)| (sender, tenant.peer)).collect();
+        let (mut stalled, mut is_known) = (Vec::new(), true);
+        for (sender, peer) in senders {
+            match self.settle(sender) {
+                Settled::InDoubt if self.is_open(sender) => {
+                    self.bar(sender);
+                    stalled.push(peer);
+                }
+                Settled::Unknown => is_known = false,
+                Settled::InDoubt | Settled::Yes => {}
+            }
         }
+        // Only a stalled sender's message may be overtaken, and not a multicast that ran out of memory.
         if let Some(tenant) = self.tenant_mut(lane) {
-            tenant.overdue = true;
+            tenant.overdue |= is_known;
         }
-        stalled.into_iter().map(|(_, peer)| peer).collect()
+        stalled
     }
 }

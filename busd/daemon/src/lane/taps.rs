@@ -57,7 +57,7 @@ impl Taps {
         let wanting = self.rings.iter().enumerate().filter(|(slot, _)| slots >> slot & 1 != 0);
         for ring in wanting.filter_map(|(_, ring)| ring.as_deref()) {
             let extent = Extent {
-                kept: ring.kept_of(len),
+                kept: ring.kept_of(message.header.len(), len),
                 recipients: recipients.len() / NAME_WORDS,
                 is_inline: false,
             };

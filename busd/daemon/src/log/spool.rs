@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use tracing::field::{Field, Value, Visit};
 use tracing::{Dispatch, Event, Metadata, Subscriber};
 use tracing_subscriber::Layer;
@@ -49,7 +49,7 @@ impl Visit for Line {
 }
 
 struct Shared {
-    sink: Dispatch,
+    sink: LazyLock<Dispatch, Box<dyn FnOnce() -> Dispatch + Send>>,
     queue: Mutex<Option<SyncSender<Line>>>,
     /// How many lines are in the queue or being written.
     unwritten: AtomicUsize,
@@ -61,7 +61,9 @@ struct Shared {
 pub struct Spool(Arc<Shared>);
 
 impl Spool {
-    pub fn new(sink: Dispatch) -> Self {
+    /// The sink is opened by whoever first writes to it, or by the thread.
+    pub fn new(open: impl FnOnce() -> Dispatch + Send + 'static) -> Self {
+        let sink = LazyLock::new(Box::new(open) as Box<_>);
         Self(Arc::new(Shared { sink, queue: Mutex::new(None), unwritten: 0.into(), lost: 0.into() }))
     }
 
@@ -86,6 +88,7 @@ impl Spool {
 
     fn write_all(&self, lines: &Receiver<Line>) {
         let Shared { sink, unwritten, lost, .. } = &*self.0;
+        let sink = LazyLock::force(sink);
         for line in lines {
             line.write_to(sink);
             if let count @ 1.. = lost.swap(0, Ordering::Relaxed) {
@@ -121,7 +124,7 @@ mod tests {
         let (reader, writer) = std::io::pipe().unwrap();
         let sink =
             tracing_subscriber::fmt().without_time().with_ansi(false).with_writer(Arc::new(writer)).finish();
-        let spool = Spool::new(sink.into());
+        let spool = Spool::new(|| sink.into());
         spool.detach().unwrap();
         tracing::subscriber::with_default(tracing_subscriber::registry().with(spool), || {
             (0..COUNT).for_each(|number| tracing::warn!(number, absent = None::<u32>, "{:2000}", "text"));

@@ -95,6 +95,7 @@ pub fn resume(state: RawFd) -> Result<()> {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
     log::start(origin.sinks);
+    let _log = log::detach();
     notify::resume(origin.manager.clone())?;
     let _pidfile = origin.pidfile.clone().map(PidFile::adopt);
     let prepared: Prepared =

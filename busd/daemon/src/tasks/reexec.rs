@@ -93,8 +93,13 @@ async fn probe(daemon: &Rc<Daemon>, program: &File) -> Result<File> {
     let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
     command.arg0("busd").args(arguments().skip(1)).arg("--probe");
     command.stdin(draft).stdout(prepared.try_clone()?).stderr(complaint.try_clone()?);
-    let pid = child::spawn(command).await.context("it does not run")?;
-    let status = child::wait(pid, tokio::time::sleep(PROBE_PATIENCE)).await?;
+    // A task of its own reaps it, since one that is stuck in a file system outlasts its killing.
+    let child = tokio::task::spawn_local(async {
+        let pid = child::spawn(command).await.context("it does not run")?;
+        anyhow::Ok(child::wait(pid, tokio::time::sleep(PROBE_PATIENCE)).await?)
+    });
+    let status = tokio::time::timeout(PROBE_PATIENCE + QUIET_PATIENCE, child).await;
+    let status = status.context("it gave no answer, and does not end")???;
     if status.success() && state::is_prepared(&prepared) {
         return Ok(prepared);
     }

@@ -182,18 +182,18 @@ fn a_signal_that_the_policy_withholds_is_no_hit(bus: &Bus) {
 fn a_signal_that_matches_more_rules_than_the_router_counts_goes_to_the_daemon(bus: &Bus) {
     let [mut sender, mut listener] = bus.clients();
     let rule = |depth| format!("arg0path='/{}'", "a/".repeat(depth));
-    let tick = Message::signal("Tick").arg(&*format!("/{}", "a/".repeat(40)));
-    (0..32).for_each(|depth| listener.add_match(&rule(depth)));
+    let tick = Message::signal("Tick").arg(&*format!("/{}", "a/".repeat(70)));
+    (0..64).for_each(|depth| listener.add_match(&rule(depth)));
     let (inline, mut declined) = (carry(bus, &mut sender, &mut listener, &tick), 0);
-    listener.add_match(&rule(32));
+    listener.add_match(&rule(64));
     bus.expect_declined("budget", || {
         sender.send(tick.clone());
         listener.recv();
         declined += 1;
     });
     let all = rules_of(bus, &listener.name());
-    assert!((0..32).all(|depth| all[&rule(depth)].1 == inline + declined), "{all:?}");
-    assert_eq!(all[&rule(32)].1, declined);
+    assert!((0..64).all(|depth| all[&rule(depth)].1 == inline + declined), "{all:?}");
+    assert_eq!(all[&rule(64)].1, declined);
 }
 
 fn the_rules_of_watchers_have_hits_too(bus: &Bus) {

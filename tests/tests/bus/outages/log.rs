@@ -78,4 +78,8 @@ fn a_journal_that_takes_nothing_does_not_stop_the_bus(target: Target) {
     while fills_some() {}
     assert_served_beside_denials(&bus);
     await_denials("BUSD_RULE", |buffer| journal.recv(buffer));
+    while fills_some() {}
+    crate::reexec::reexecute(&bus);
+    assert_served_beside_denials(&bus);
+    await_denials("BUSD_RULE", |buffer| journal.recv(buffer));
 }

@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
             Target::DAEMON,
             [
                 flags_add_to_the_file_and_outlast_a_reload,
+                a_reexecution_makes_a_pool_of_a_queue_too,
                 a_broken_file_leaves_the_pools_as_they_were,
                 what_cannot_name_a_pool_stops_the_start,
             ]
@@ -77,6 +78,21 @@ fn a_reload_makes_a_pool_of_a_queue_and_ends_it_gently(target: Target) {
     bus.disconnect(all.remove(0));
     assert_eq!(told(&mut late), ["NameAcquired"]);
     bus.expect_carried(2, || _ = served_by(&mut caller, std::slice::from_mut(&mut late), work()));
+}
+
+fn a_reexecution_makes_a_pool_of_a_queue_too(target: Target) {
+    // Apart from the bus's own directory, where a change would cause a reload.
+    let (setup, elsewhere) = (Setup::new(target), Setup::new(target));
+    write_pools(elsewhere.dir(), &[]);
+    let mut command = setup.command();
+    let bus = Bus::spawn(setup, command.arg("--busway-config").arg(elsewhere.dir().join("own.toml")));
+    let mut all = bus.clients::<2>();
+    all[0].own(POOL);
+    assert_eq!(all[1].request_name(POOL, 0), 2);
+    write_pools(elsewhere.dir(), &[POOL]);
+    crate::reexec::reexecute(&bus);
+    assert_eq!(told(&mut all[1]), ["NameAcquired"]);
+    assert_eq!(member_names(&bus), names(&all));
 }
 
 fn flags_add_to_the_file_and_outlast_a_reload(target: Target) {

@@ -12,7 +12,11 @@ use crate::feed_reader::Feed;
 pub fn register(suite: &mut Suite) {
     suite.full_only(|suite| {
         add!(suite, Target::BUSD, [a_failed_exec_loses_nothing_and_leaves_nothing_open_to_services]);
-        add!(suite, Target::DAEMON, [a_signal_during_the_pause_reaches_the_successor]);
+        add!(
+            suite,
+            Target::DAEMON,
+            [a_signal_during_the_pause_reaches_the_successor, what_is_asked_meanwhile_is_answered_once]
+        );
     });
 }
 
@@ -63,4 +67,14 @@ fn a_signal_during_the_pause_reaches_the_successor(target: Target) {
         std::thread::yield_now();
     }
     assert!(bus.stop(Signal::TERM).status.success());
+}
+
+fn what_is_asked_meanwhile_is_answered_once(target: Target) {
+    let bus = Bus::start(target);
+    let mut asker = bus.client();
+    let [first, second, reload] =
+        [request(), request(), Message::driver("ReloadConfig")].map(|call| asker.send(call));
+    assert!(asker.answer(second).args[0].text().contains("already"));
+    assert_eq!([first, reload].map(|serial| asker.answer(serial).kind), [kind::RETURN; 2]);
+    assert!(asker.drain().is_empty());
 }

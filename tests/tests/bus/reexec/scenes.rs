@@ -202,12 +202,10 @@ pub fn departure(bus: &Bus) -> Sequel<'_> {
     let [mut sender, mut offender] = bus.clients();
     let serial = sender.send(Message::signal("Last").to(&offender.name()));
     sender.sync();
-    offender.send(Message::driver("Hello").arg("once more"));
-    let name = offender.name();
+    offender.send(Message::signal("no member's name"));
+    bus.await_gone(&offender.name());
     Box::new(move || {
-        assert_eq!(offender.recv().serial, serial);
-        drop(offender);
-        bus.await_gone(&name);
+        assert_eq!(offender.until_closed().iter().map(|last| last.serial).collect::<Vec<_>>(), [serial]);
     })
 }
 
