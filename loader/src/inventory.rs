@@ -35,9 +35,7 @@ impl Inventory {
         for (name, map) in ebpf.maps() {
             let (kind, data) =
                 open(map).ok_or_else(|| io::Error::other(format!("{name} has an unknown type")))?;
-            let info = data.info().map_err(io::Error::other)?;
-            let memory = memory(data.fd().as_fd());
-            inventory.maps.push((name.into(), info.id(), kind.into(), -1, info.max_entries(), memory));
+            inventory.maps.push(row(name, kind, data)?);
         }
         inventory.maps.sort_unstable();
         Ok(inventory)
@@ -96,6 +94,11 @@ impl Inventory {
         }
         Some(())
     }
+}
+
+pub(crate) fn row(name: &str, kind: &str, map: &MapData) -> io::Result<MapRow> {
+    let info = map.info().map_err(io::Error::other)?;
+    Ok((name.into(), info.id(), kind.into(), -1, info.max_entries(), memory(map.fd().as_fd())))
 }
 
 /// A map's type, as `bpftool` calls it, and its data.

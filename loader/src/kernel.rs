@@ -2,12 +2,13 @@
 
 mod inspect;
 
+use crate::annex::Annex;
 use crate::sys::{Mapping, Plain};
 use crate::table::Table;
 use crate::{Built, Handles, Inventory};
 use aya::maps::{HashOfMaps, Map, MapData, MapError, RingBuf, SkStorage, SockMap};
 use busway_shared::lane::maps::{
-    Atom, Control, Decision, Identity, MAX_RULES, Name, NewStorage, Order, Rule, RuleKey, answer,
+    Atom, Control, Decision, FEW_RULES, Identity, Name, NewStorage, Order, Rule, RuleKey, answer,
 };
 use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId, Members};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
@@ -33,12 +34,13 @@ pub struct Kernel {
     _built: Built,
     control: Mapping<Control, 1>,
     cells: Mapping<Cell, LANES>,
-    hits: Mapping<Hits, MAX_RULES>,
+    hits: Mapping<Hits, FEW_RULES>,
     sockets: SockMap<MapData>,
     storage: SkStorage<MapData, Plain<NewStorage>>,
     names: Table<u64, Plain<Name>>,
     pools: Table<u64, Plain<Members>>,
     rules: Table<Plain<RuleKey>, Plain<Rule>>,
+    annex: Option<Annex>,
     atoms: Table<u64, Plain<Atom>>,
     decisions: Table<Plain<Decision>, u64>,
     doorbell: RingBuf<MapData>,
@@ -64,6 +66,7 @@ impl Kernel {
             names: typed(next()?)?,
             pools: typed(next()?)?,
             rules: typed(next()?)?,
+            annex: None,
             atoms: typed(next()?)?,
             decisions: typed(next()?)?,
             doorbell: typed(next()?)?,
@@ -121,12 +124,24 @@ impl Kernel {
     }
 
     pub fn insert_rule(&mut self, key: RuleKey, rule: Rule) -> io::Result<()> {
-        self.rules.insert(Plain(key), Plain(rule)).map_err(system_error)
+        self.rules_mut().insert(Plain(key), Plain(rule)).map_err(system_error)
     }
 
     pub fn remove_rule(&mut self, key: RuleKey) {
         // It fails only if there is no such rule.
-        let _ = self.rules.remove(&Plain(key));
+        let _ = self.rules_mut().remove(&Plain(key));
+    }
+
+    /// Goes on with a large table of rules, which is empty. The generation must be odd until it has them all.
+    pub fn open_annex(&mut self, maps: [OwnedFd; 2]) -> io::Result<()> {
+        self.annex = Some(Annex::open(maps)?);
+        self.control().has_annex.store(1);
+        self.rules.clear();
+        Ok(())
+    }
+
+    fn rules_mut(&mut self) -> &mut Table<Plain<RuleKey>, Plain<Rule>> {
+        self.annex.as_mut().map_or(&mut self.rules, |annex| &mut annex.rules)
     }
 
     pub fn insert_atom(&mut self, key: u64, atom: Atom) -> io::Result<()> {
@@ -147,7 +162,7 @@ impl Kernel {
         let _ = self.decisions.remove(&Plain(decision));
     }
 
-    /// Appends at most 32 kB to a lane's queue, and returns how many bytes went. None go if its window is full,
+    /// Appends at most [`Cell::piece_len`] to a lane's queue, and returns how many bytes went. None go if its window is full,
     /// the kernel is out of memory or the socket is no longer one to write to.
     pub fn inject(&self, lane: LaneId, order: Order, bytes: &[IoSlice<'_>]) -> usize {
         let control = self.control();

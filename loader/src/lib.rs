@@ -4,6 +4,7 @@
 //! opens them as a [`Kernel`], which needs no capability and holds no program.
 
 mod anchor;
+mod annex;
 mod built;
 mod cause;
 mod feed;

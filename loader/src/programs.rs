@@ -50,6 +50,7 @@ pub struct Programs {
     pub(crate) ebpf: Ebpf,
     anchor: Anchor,
     injector: Pair,
+    pub(crate) annex: Option<[OwnedFd; 2]>,
 }
 
 impl Programs {
@@ -131,7 +132,7 @@ impl Programs {
 
         let mut anchor = Anchor::take(&mut ebpf, GATE, &["ROUTER", "SOCKETS"])?;
         anchor.0.extend(sinks);
-        let mut programs = Self { ebpf, anchor, injector };
+        let mut programs = Self { ebpf, anchor, injector, annex: None };
         programs.use_sockets()?;
         programs.activate()?;
         Ok(programs)
@@ -161,7 +162,10 @@ impl Programs {
         let injector = [&self.injector.near, &self.injector.far].map(OwnedFd::try_clone);
         let kept = (1..self.anchor.0.len()).filter(|&at| at != SOCKETS).map(|at| self.anchor.get(at));
         let all = first.into_iter().chain(MAPS.map(map)).chain(injector);
-        all.chain(["INJECTOR", "SOCKETS_IN_USE"].map(map)).chain(kept).collect::<Result<_, _>>().map(Handles)
+        all.chain(["INJECTOR", "SOCKETS_IN_USE", "ALL_RULES", "MORE_HITS"].map(map))
+            .chain(kept)
+            .collect::<Result<_, _>>()
+            .map(Handles)
     }
 }
 

@@ -44,6 +44,9 @@ unsafe impl Shared for Mailbox {}
 // SAFETY: it consists of atomic words only.
 unsafe impl Shared for Ring {}
 
+/// `BPF_F_MMAPABLE`.
+pub const MAPPED: u32 = 1 << 10;
+
 /// The first `N` values of an array map, in this process's memory.
 pub struct Mapping<T: Shared, const N: usize>(NonNull<[T; N]>);
 

@@ -34,6 +34,13 @@ impl<K: Pod, V: Pod> Table<K, V> {
         self.map.remove(key).map(|()| self.len -= 1)
     }
 
+    pub fn clear(&mut self) {
+        for key in self.map.keys().flatten().collect::<Vec<_>>() {
+            let _ = self.map.remove(&key);
+        }
+        self.len = 0;
+    }
+
     /// Its entries, and its descriptor.
     pub fn usage(&self) -> (usize, BorrowedFd<'_>) {
         (self.len, self.map.map().fd().as_fd())

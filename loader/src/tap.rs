@@ -1,16 +1,13 @@
 //! The taps' rings. The helper makes one when it is asked for, and whoever has its descriptor can map it.
 
 use crate::kernel::system_error;
-use crate::sys::Mapping;
+use crate::sys::{MAPPED, Mapping};
 use crate::{Kernel, Programs};
 use aya::maps::{Array, HashOfMaps, IterableMap, MapData};
 use busway_shared::tap::Ring;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-
-/// `BPF_F_MMAPABLE`.
-const MAPPED: u32 = 1 << 10;
 
 type RingMap = Array<MapData, [u64; size_of::<Ring>() / 8]>;
 

@@ -5,10 +5,7 @@
 use crate::write::Write;
 use crate::{kernel, maps};
 use busway_shared::lane::maps::{Order, answer};
-use busway_shared::lane::{Atomic, LaneId};
-
-/// The daemon's write may straddle two blocks of pages.
-const CHARGE: u64 = 2;
+use busway_shared::lane::{Atomic, LaneId, blocks_of};
 
 #[inline(always)]
 pub fn run(write: Write) -> u32 {
@@ -35,13 +32,13 @@ fn inject(write: Write) -> Option<u32> {
         control.answer.store(answer::PRESENT | drained | quiet);
         return None;
     }
-    if !cell.has_room(CHARGE, 0, || kernel::target_unread(write))
+    let size = write.size();
+    if !cell.has_room(blocks_of(size), 0, || kernel::target_unread(write))
         || (order == Order::Whole as u64 && !write.pull())
     {
         return None;
     }
-    let size = write.size();
-    cell.charge(CHARGE, size);
+    cell.charge(blocks_of(size), size);
     control.answer.store(answer::CHARGED);
     Some(size)
 }

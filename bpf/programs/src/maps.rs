@@ -6,8 +6,8 @@ use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, HashOfMaps, ProgramArray, RingBuf, SkStorage, SockMap};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
-use busway_shared::lane::maps::{self, Atom, Control, Decision, Name, Rule, RuleKey, Storage};
-use busway_shared::lane::{Cell, Hits, LANES, LaneId, Members};
+use busway_shared::lane::maps::{self, Atom, Control, Decision, FEW_RULES, MAX_RULES, Name, Rule, RuleKey, Storage};
+use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId, Members};
 use busway_shared::tap::{self, Ring};
 use core::ptr;
 
@@ -52,13 +52,20 @@ static NAMES: HashMap<u64, [u64; words::<Name>()], { maps::MAX_NAMES }, TABLE> =
 #[btf_map]
 static POOLS: HashMap<u64, [u64; words::<Members>()], { maps::MAX_POOLS }, TABLE> = HashMap::new();
 
+type Rules<const N: usize> = HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], N, TABLE>;
+
 #[btf_map]
-static RULES: HashMap<[u64; words::<RuleKey>()], [u64; words::<Rule>()], { maps::MAX_RULES }, TABLE> =
-    HashMap::new();
+static RULES: Rules<FEW_RULES> = HashMap::new();
 
 /// Apart from the rules, which programs cannot change and which move.
 #[btf_map]
-static HITS: Array<u64, { maps::MAX_RULES }, MAPPED> = Array::new();
+static HITS: Array<u64, FEW_RULES, MAPPED> = Array::new();
+
+/// The annex, which the helper makes once those two are too small.
+#[btf_map]
+static ALL_RULES: ArrayOfMaps<Rules<MAX_RULES>, 1> = ArrayOfMaps::new();
+#[btf_map]
+static MORE_HITS: ArrayOfMaps<Array<u64, { MAX_RULES - FEW_RULES }, MAPPED>, 1> = ArrayOfMaps::new();
 
 #[btf_map]
 static ATOMS: HashMap<u64, [u64; words::<Atom>()], { maps::MAX_ATOMS }, TABLE> = HashMap::new();
@@ -93,9 +100,14 @@ pub fn cell(lane: LaneId) -> Option<&'static Cell> {
 }
 
 #[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "a small constant")]
 pub fn hits(rule: u32) -> Option<&'static Hits> {
-    // SAFETY: as for `control`.
-    HITS.get_ptr(rule).map(|value| unsafe { &*value.cast() })
+    let value = match rule.checked_sub(FEW_RULES as u32) {
+        None => HITS.get_ptr(rule),
+        Some(further) => MORE_HITS.get(0)?.get_ptr(further),
+    };
+    // SAFETY: as for `control`. The annex is never replaced.
+    value.map(|value| unsafe { &*value.cast() })
 }
 
 /// The daemon may replace an entry while it is read. The generation then tells.
@@ -122,8 +134,9 @@ pub fn tap(slot: usize) -> Option<&'static Ring> {
 pub fn rule(key: &RuleKey) -> Option<&'static Rule> {
     // SAFETY: the key is aligned words without padding.
     let key = unsafe { &*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>() };
+    let value = if control()?.has_annex.load() == 0 { RULES.get_ptr(key) } else { ALL_RULES.get(0)?.get_ptr(key) };
     // SAFETY: as for `name`.
-    RULES.get_ptr(key).map(|value| unsafe { &*value.cast() })
+    value.map(|value| unsafe { &*value.cast() })
 }
 
 #[inline(always)]

@@ -22,4 +22,4 @@ pub use multicast::{FLOOD, Fanout, Reach, Recipients, Token};
 pub use pool::{Choice, Members};
 pub use set::LaneSet;
 pub use slot::SLOTS;
-pub use window::PINNED_PER_MESSAGE;
+pub use window::{PINNED_PER_MESSAGE, blocks_of};

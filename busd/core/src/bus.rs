@@ -221,6 +221,11 @@ impl Bus {
         }
     }
 
+    /// Tells the host of every match rule again, for a table that it has begun anew.
+    pub fn publish_rules(&mut self, host: &mut impl Host) {
+        self.matches.publish(host);
+    }
+
     pub fn is_monitor(&self, peer: PeerId) -> bool {
         self.peers.get(peer).is_some_and(|peer| peer.monitors)
     }

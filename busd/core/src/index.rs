@@ -134,6 +134,17 @@ impl Index {
         }
     }
 
+    /// Tells the host again where each rule is.
+    pub fn publish(&mut self, host: &mut dyn Host) {
+        for (&bucket, rules) in &self.buckets {
+            for (position, &id) in rules.iter().enumerate() {
+                if let Some(subscription) = self.subscriptions.get_mut(id) {
+                    subscription.settle(id, (bucket, position), host);
+                }
+            }
+        }
+    }
+
     /// The rules that match a broadcast, each once, sorted by their peers.
     pub fn select(&self, sender: u64, signal: &Message<'_>) -> Vec<(PeerId, RuleId)> {
         let (bytes, summary): (&[u8], _) = (signal.bytes, &signal.summary);

@@ -50,6 +50,10 @@ pub(crate) fn senders(rule: &Rule, owners: &Names) -> SmallVec<[u64; 1]> {
 }
 
 impl Matches {
+    pub fn publish(&mut self, host: &mut dyn Host) {
+        self.index.publish(host);
+    }
+
     pub fn count(&self, peer: PeerId) -> usize {
         self.counts.get(&peer).copied().unwrap_or(0)
     }

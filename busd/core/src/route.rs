@@ -15,7 +15,7 @@ use crate::feed::FEEDS;
 use crate::index::Subscription;
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
-use crate::{Backlog, Bus, CallNote, Cause, DRIVER_SENDER, Descriptor, Host, Outgoing, PeerId};
+use crate::{Bus, CallNote, Cause, DRIVER_SENDER, Descriptor, Host, Outgoing, PeerId};
 
 /// A message on its way.
 pub(crate) struct Letter<'a> {

@@ -43,6 +43,8 @@ pub enum Request {
     /// A new ring in a tap's slot.
     OpenTap(usize),
     CloseTap(usize),
+    /// The maps for many match rules.
+    Annex,
     /// The installed program as a helper: its channel, its process and its file.
     Successor,
     /// That sockets run this helper's programs from now on.
@@ -57,6 +59,7 @@ impl Request {
             Self::Feed => *b"F\0",
             Self::OpenTap(slot) => with_slot(b'T', slot),
             Self::CloseTap(slot) => with_slot(b't', slot),
+            Self::Annex => *b"R\0",
             Self::Successor => *b"S\0",
             Self::Activate => *b"A\0",
         }
@@ -64,7 +67,7 @@ impl Request {
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let of_taps = (0..TAPS).flat_map(|slot| [Self::OpenTap(slot), Self::CloseTap(slot)]);
-        let others = [Self::Pair, Self::Feed, Self::Successor, Self::Activate];
+        let others = [Self::Pair, Self::Feed, Self::Annex, Self::Successor, Self::Activate];
         others.into_iter().chain(of_taps).find(|request| request.encode() == bytes)
     }
 }

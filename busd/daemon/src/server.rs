@@ -64,6 +64,8 @@ pub enum Errand {
     /// With how much it keeps of each message.
     OpenTap(busway_core::TapId, usize),
     CloseTap(usize),
+    /// The router's tables need room for many rules.
+    OpenAnnex,
 }
 
 /// What a server has of the kernel.

@@ -109,6 +109,13 @@ impl Daemon {
                 });
             }
             Errand::CloseTap(slot) => drop(self.stock.ask(Request::CloseTap(slot))),
+            Errand::OpenAnnex => {
+                let (daemon, maps) = (self.clone(), self.stock.ask(Request::Annex));
+                spawn_local(async move {
+                    let maps = exactly(maps.await);
+                    daemon.with(|server| server.open_annex(maps));
+                });
+            }
             Errand::AttendFeeds => drop(spawn_local(feeds::attend(self.clone()))),
         }
     }

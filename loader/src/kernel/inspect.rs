@@ -17,7 +17,7 @@ impl Kernel {
     }
 
     pub fn rule(&self, key: RuleKey) -> Option<Rule> {
-        self.rules.get(&Plain(key)).map(|rule| rule.0)
+        self.annex.as_ref().map_or(&self.rules, |annex| &annex.rules).get(&Plain(key)).map(|rule| rule.0)
     }
 
     pub fn has_decision(&self, decision: Decision) -> bool {
@@ -26,7 +26,7 @@ impl Kernel {
 
     /// The hits of the rule with this number, if the kernel can count so many rules.
     pub fn hits(&self, rule: usize) -> Option<&Hits> {
-        self.hits.get(rule)
+        self.hits.get(rule).or_else(|| self.annex.as_ref()?.hits.get(rule - self.hits.len()))
     }
 
     /// A copy of what the router has noted about the writes to a lane socket.
@@ -38,6 +38,14 @@ impl Kernel {
     pub fn inventory(&self, lanes: usize) -> Inventory {
         let mut inventory = self.inventory.clone();
         let rules = self.rules.usage();
+        let mut counted = rules.0;
+        if let Some(annex) = &self.annex {
+            let (entries, descriptor) = annex.rules.usage();
+            counted = entries.min(self.hits.len());
+            inventory.maps.extend(annex.rows.clone());
+            inventory.update("ANNEX_RULES", entries, Some(descriptor));
+            inventory.update("ANNEX_HITS", entries - counted, None);
+        }
         let tables = [
             ("NAMES", self.names.usage()),
             ("POOLS", self.pools.usage()),
@@ -51,7 +59,7 @@ impl Kernel {
         for (name, entries) in [
             ("CELLS", lanes),
             ("CONTROL", 1),
-            ("HITS", rules.0),
+            ("HITS", counted),
             ("INJECTOR", 1),
             ("SOCKETS", lanes + SINKS),
             ("STORAGE", lanes),

@@ -39,6 +39,15 @@ pub fn children(bus: &Bus) -> Vec<u32> {
     children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
+/// It opens nothing: the kernel leaks an array of programs that is closed again while it is being emptied.
+pub fn map_exists(id: u32) -> bool {
+    const BPF_MAP_GET_NEXT_ID: libc::c_long = 12;
+    let mut ids = [id - 1, 0];
+    // SAFETY: this command reads the first number and writes the second.
+    unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_GET_NEXT_ID, ids.as_mut_ptr(), size_of_val(&ids)) };
+    ids[1] == id
+}
+
 /// The maps that a bus's helper holds open.
 pub fn maps_of(bus: &Bus) -> Vec<MapData> {
     let mut maps = Vec::new();

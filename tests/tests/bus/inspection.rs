@@ -4,7 +4,7 @@ mod explain;
 mod peers;
 mod programs;
 mod rights;
-mod rules;
+pub mod rules;
 
 use busway_tests::*;
 

@@ -17,7 +17,11 @@ pub fn register(suite: &mut Suite) {
     add!(
         suite,
         Target::BUSD,
-        [only_the_launcher_keeps_any_privilege, a_service_runs_as_its_user, the_launcher_reports_failures]
+        [
+            the_daemon_keeps_no_privilege_and_the_helper_only_those_to_load,
+            a_service_runs_as_its_user,
+            the_launcher_reports_failures
+        ]
     );
     add!(
         suite,
@@ -102,7 +106,7 @@ fn a_bus_started_as_its_user_can_use_a_setuid_helper(target: Target) {
     assert!(status.contains("NoNewPrivs:\t0"), "{status}");
 }
 
-fn only_the_launcher_keeps_any_privilege(target: Target) {
+fn the_daemon_keeps_no_privilege_and_the_helper_only_those_to_load(target: Target) {
     let bus = system_like(target, &[]);
     let (children, user) = (children_of(bus.pid()), User::named("daemon"));
     let is_launcher =
@@ -114,7 +118,12 @@ fn only_the_launcher_keeps_any_privilege(target: Target) {
             // A thread for blocking work may have ended.
             let Ok(status) = fs::read_to_string(thread.unwrap().path().join("status")) else { continue };
             assert_is(&status, &user);
-            assert_is_powerless(&status);
+            if pid == bus.pid() {
+                assert_is_powerless(&status);
+            } else {
+                let loading = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN;
+                assert!(status.contains(&format!("CapPrm:\t{:016x}\n", loading.bits())), "{status}");
+            }
             assert!(status.contains("NoNewPrivs:\t1"), "{status}");
         }
     }

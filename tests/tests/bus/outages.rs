@@ -5,15 +5,12 @@ mod log;
 mod maps;
 pub mod tcp_memory;
 
-use std::io::ErrorKind;
-
-use aya::maps::{MapError, MapInfo};
 use busway_tests::*;
 use rustix::process::{Pid, Signal, kill_process};
 
 pub use self::clients::{ROLE, play};
 pub use self::maps::keys_in_tables;
-use crate::cells::maps_of;
+use crate::cells::{map_exists, maps_of};
 use crate::denial::{Bystanders, assert_another_process_is_answered, await_log};
 use crate::monitors::monitor;
 
@@ -89,9 +86,7 @@ fn no_program_or_map_outlives_the_clients_of_a_killed_bus(target: Target) {
     let loaded = bus.ask(Message::driver("GetPrograms").interface("org.busway.Inspect1")).value();
     let programs: Vec<_> = loaded.items()[0].items().iter().map(|row| row.items()[1].number()).collect();
     let remains = || {
-        let is_gone =
-            |error| matches!(error, MapError::SyscallError(it) if it.io_error.kind() == ErrorKind::NotFound);
-        let maps = maps.iter().filter(|&&id| !MapInfo::from_id(id).is_err_and(is_gone));
+        let maps = maps.iter().filter(|&&id| map_exists(id));
         let all = aya::programs::loaded_programs().flatten();
         (maps.count(), all.filter(|one| programs.contains(&one.id().into())).count())
     };

@@ -28,7 +28,7 @@ pub fn register(suite: &mut Suite) {
             without_privileges_the_bus_serves_and_says_what_it_lacks,
         ]
     );
-    add!(suite, Target::BUSD, [only_the_helper_holds_a_capability_or_a_program]);
+    add!(suite, Target::BUSD, [only_the_helpers_hold_a_capability_or_a_program]);
 }
 
 /// Its descriptors are closed by then.
@@ -183,7 +183,7 @@ fn without_privileges_the_bus_serves_and_says_what_it_lacks(target: Target) {
     assert!(log.contains("nothing is shaped or guarded: busd lacks CAP_NET_ADMIN"), "{log}");
 }
 
-fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
+fn only_the_helpers_hold_a_capability_or_a_program(target: Target) {
     heavy_if(true);
     let (host, user) = (Host::alone(), User::named("daemon"));
     let mut setup = Setup::new(target).with("<user>daemon</user>");
@@ -193,11 +193,9 @@ fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
         let lines = [("CapPrm", set.bits()), ("CapEff", set.bits()), ("CapInh", 0), ("CapAmb", 0)];
         lines.iter().all(|(name, bits)| status.contains(&format!("{name}:\t{bits:016x}\n")))
     };
+    let loading = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN;
     let status = status_of(helper);
-    assert!(
-        holds(&status, CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::NET_ADMIN),
-        "{status}"
-    );
+    assert!(holds(&status, loading), "{status}");
     assert!(status.contains(&format!("Uid:\t{0}\t{0}\t{0}", user.uid)) && status.contains("NoNewPrivs:\t1"));
     for thread in fs::read_dir(format!("/proc/{}/task", bus.pid())).unwrap() {
         // The thread of a request may have ended.
@@ -205,7 +203,7 @@ fn only_the_helper_holds_a_capability_or_a_program(target: Target) {
         assert!(status.is_empty() || holds(&status, CapabilitySet::empty()), "{status}");
     }
     for other in children_of(bus.pid()).into_iter().filter(|&child| child != helper) {
-        assert!(holds(&status_of(other), CapabilitySet::empty()), "{}", status_of(other));
+        assert!(holds(&status_of(other), loading), "{}", status_of(other));
     }
 
     // It still takes on an interface that appears now.

@@ -24,6 +24,8 @@ pub const MAX_POOLS: usize = 256;
 pub const MAX_ATOMS: usize = 8 * 1024;
 pub const MAX_DECISIONS: usize = 16 * 1024;
 pub const MAX_RULES: usize = 128 * 1024;
+/// The rules that fit without the annex.
+pub const FEW_RULES: usize = 8 * 1024;
 pub const MAX_SHAPES: usize = 64;
 
 /// The most rules that one signal is compared with. Each comparison is a loop of its own.
@@ -64,6 +66,8 @@ pub struct Control {
     pub taps: Word,
     /// A bit for the code of each header field that has [`Atom`]s.
     pub mentioned_fields: Word,
+    /// 1 once the rules are in the annex.
+    pub has_annex: Word,
     /// Above [`MAX_SHAPES`] while the kernel lacks a shape or a rule, and so cannot route broadcasts.
     pub shape_count: Word,
     pub shapes: [Word; MAX_SHAPES],

@@ -26,7 +26,23 @@ pub(super) const MAX_WINDOW: u16 = 2048;
 
 const _: () = assert!(MAX_WINDOW as u64 + LANES as u64 <= BATCH && BATCH * MAX_WRITE as u64 <= BYTES);
 
+/// The most blocks that the daemon fills in one write.
+const LONGEST_PIECE: u64 = 8;
+
+/// How many messages a write of the daemon counts as: it may begin and end inside a block.
+#[inline(always)]
+pub fn blocks_of(len: u32) -> u64 {
+    u64::from(len).div_ceil(MAX_WRITE as u64) + 1
+}
+
 impl<W: Atomic> Cell<W> {
+    /// How much the daemon should write at once to a peer that it holds. Each write wakes the reader.
+    #[expect(clippy::cast_possible_truncation, reason = "a small number")]
+    pub fn piece_len(&self) -> usize {
+        let (unread, window) = self.window();
+        window.saturating_sub(unread + 1).clamp(1, LONGEST_PIECE) as usize * MAX_WRITE
+    }
+
     /// Whether the window has room for `messages` more. `own_marks` is the router's mark, or 0 for the daemon.
     /// `unread` reads the socket's count of bytes, or fails.
     #[inline(always)]

@@ -13,7 +13,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-/// What a successor needs to load its programs. The first also makes the taps' rings.
+/// What a successor needs to load its programs. The first also makes the taps' rings and the annex.
 const LOADING: CapabilitySet =
     CapabilitySet::BPF.union(CapabilitySet::PERFMON).union(CapabilitySet::NET_ADMIN);
 
@@ -59,6 +59,7 @@ pub fn serve(options: &Options) -> Result<()> {
             (Some(Request::CloseTap(slot)), _) => {
                 answer(programs.close_tap(slot.try_into()?).map(|()| Vec::new()))
             }
+            (Some(Request::Annex), _) => answer(programs.annex().map(Vec::from)),
             (Some(Request::Activate), filter) => {
                 let activated =
                     programs.activate().and_then(|()| filter.as_ref().map_or(Ok(()), FeedFilter::activate));

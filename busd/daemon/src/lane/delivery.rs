@@ -29,7 +29,11 @@ impl Lanes {
         }
         while !connection.outbox.is_empty() {
             // Small pieces fit in the sockets' own reserves.
-            let limit = if self.quota.is_tcp_still_under_pressure() { RESERVE / 2 } else { wire::MAX_WRITE };
+            let limit = if self.quota.is_tcp_still_under_pressure() {
+                RESERVE / 2
+            } else {
+                self.cell(lane).piece_len()
+            };
             self.write(lane, connection, Order::Stream, limit).inspect_err(|_| self.notice_pressure())?;
         }
         if !leaving {

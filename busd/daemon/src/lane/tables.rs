@@ -10,6 +10,7 @@ use busway_shared::lane::{Atomic, Hits, LaneId, Members};
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::num::NonZeroU64;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
@@ -20,9 +21,20 @@ pub struct Tables {
     /// The rules that the kernel had no room for.
     missing: HashSet<RuleKey>,
     shapes: usize,
+    annex: Annex,
     no_names: Full,
     no_pools: Full,
     no_rules: Full,
+}
+
+/// How far the maps for many rules have come.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Annex {
+    #[default]
+    Unneeded,
+    Needed,
+    AskedFor,
+    Open,
 }
 
 /// Logs that a map is full, but not as often as a client can make it so.
@@ -71,6 +83,9 @@ impl Lanes {
                 // The kernel sees only the signals of peers on a lane, and of those that the framer may take.
                 let sender = NonZeroU64::new(bucket.sender).map(PeerId);
                 if sender.is_none_or(|sender| lane_of(sender).is_some() || is_framed(sender)) {
+                    if rule.is_some() && self.kernel.hits(number).is_none() {
+                        self.need_annex();
+                    }
                     let rule = rule.map(|(peer, encoded)| self.kernel_rule(lane_of(peer), number, encoded));
                     self.publish_rule(RuleKey { bucket, position: position.into() }, rule);
                 }
@@ -141,9 +156,41 @@ impl Lanes {
         self.tables.missing.remove(&key);
         let Some(rule) = rule else { return self.kernel.remove_rule(key) };
         if let Err(error) = self.kernel.insert_rule(key, rule) {
-            self.tables.no_rules.tell("match rules", &error, "all broadcasts");
+            if self.tables.annex == Annex::Open {
+                self.tables.no_rules.tell("match rules", &error, "all broadcasts");
+            }
+            self.need_annex();
             self.tables.missing.insert(key);
         }
+    }
+
+    fn need_annex(&mut self) {
+        if self.tables.annex == Annex::Unneeded {
+            self.tables.annex = Annex::Needed;
+        }
+    }
+
+    /// Whether it is time to ask the helper for the annex.
+    pub fn asks_for_annex(&mut self) -> bool {
+        let is_needed = self.tables.annex == Annex::Needed;
+        if is_needed {
+            self.tables.annex = Annex::AskedFor;
+        }
+        is_needed
+    }
+
+    /// After `true`, every rule must be published again within the same change.
+    pub fn open_annex(&mut self, maps: Result<[OwnedFd; 2], String>) -> bool {
+        self.begin_change();
+        if let Err(error) = maps.map_err(io::Error::other).and_then(|maps| self.kernel.open_annex(maps)) {
+            self.tables.no_rules.tell("match rules", &error, "all broadcasts");
+            // The next rule that does not fit asks again.
+            self.tables.annex = Annex::Unneeded;
+            return false;
+        }
+        self.tables.annex = Annex::Open;
+        self.tables.missing = HashSet::new();
+        true
     }
 
     fn publish_shapes(&mut self, shapes: &[Shape]) {

@@ -108,6 +108,9 @@ impl Host for Peers {
         if let Ok(lanes) = &mut self.lanes {
             let is_framed = |peer| self.connections.get(&peer).is_some_and(|one| one.framed.is_some());
             lanes.publish(change, |peer| self.connections.get(&peer)?.lane, is_framed);
+            if lanes.asks_for_annex() {
+                self.errands.push_back(Errand::OpenAnnex);
+            }
         }
     }
 

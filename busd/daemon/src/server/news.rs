@@ -1,4 +1,4 @@
-//! The events that no client sends: time, the disk and the ends of services.
+//! The events that no client sends: time, the disk, the helper and the ends of services.
 
 use super::{Errand, Server};
 use crate::activation::Failure;
@@ -56,6 +56,14 @@ impl Server {
 
     pub fn reload_failed(&mut self, why: &dyn Display) {
         self.bus.reload_failed("org.freedesktop.DBus.Error.Failed", &why.to_string(), &mut self.peers);
+        self.commit(None);
+    }
+
+    /// The helper has made the maps for many rules, or says why not.
+    pub fn open_annex(&mut self, maps: Result<[OwnedFd; 2], String>) {
+        if self.lanes().is_some_and(|lanes| lanes.open_annex(maps)) {
+            self.bus.publish_rules(&mut self.peers);
+        }
         self.commit(None);
     }
 

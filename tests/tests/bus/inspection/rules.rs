@@ -45,7 +45,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Each rule's count, hits and place in the kernel, by its text.
-fn rules_of(bus: &Bus, peer: &str) -> BTreeMap<String, (u64, u64, String)> {
+pub fn rules_of(bus: &Bus, peer: &str) -> BTreeMap<String, (u64, u64, String)> {
     let entry = |row: &Value| {
         let [connection, rule, count, hits, kernel] = row.items() else { panic!("{row:?}") };
         assert_eq!(connection.text(), peer);

@@ -3,11 +3,12 @@
 //! Clients would need long to fill them, so each test fills a map of its own bus with keys that match nothing.
 
 use aya::maps::{HashMap, Map, MapData};
-use busway_shared::lane::maps::{Atom, Decision, Name, Rule, RuleKey};
+use busway_shared::lane::maps::{Atom, Decision, FEW_RULES, Name, Rule, RuleKey};
 use busway_tests::*;
 
 use crate::cells::maps_of;
 use crate::denial::{Bystanders, assert_another_process_is_answered, await_log, start_with_1024_descriptors};
+use crate::inspection::rules::rules_of;
 use crate::policy::{default_policy, enforce};
 
 pub fn register(suite: &mut Suite) {
@@ -16,6 +17,7 @@ pub fn register(suite: &mut Suite) {
         Target::INLINE,
         [
             without_room_for_a_name_the_daemon_carries_its_messages,
+            the_table_of_rules_grows_when_it_is_full,
             without_room_for_a_rule_the_daemon_carries_broadcasts,
             without_room_for_the_policy_the_daemon_carries_what_it_restricts,
             without_room_for_a_lane_a_newcomer_gets_the_daemon_lane,
@@ -66,7 +68,7 @@ impl<const KEY: usize, const VALUE: usize> Filled<KEY, VALUE> {
 
 impl<const KEY: usize, const VALUE: usize> Drop for Filled<KEY, VALUE> {
     fn drop(&mut self) {
-        (0..self.count.min(100)).for_each(|number| self.map.remove(&Self::key(number)).unwrap());
+        (0..self.count.min(100)).for_each(|number| _ = self.map.remove(&Self::key(number)));
     }
 }
 
@@ -82,12 +84,47 @@ fn without_room_for_a_name_the_daemon_carries_its_messages(target: Target) {
     Bystanders::new(&bus).assert_served();
 }
 
+/// Adds a rule for `News` once the first table is full.
+fn outgrow(bus: &Bus, listener: &mut Client) {
+    for start in (0..FEW_RULES).step_by(64) {
+        let add = |number| Message::driver("AddMatch").arg(&*format!("member='N{number}'"));
+        let serials: Vec<_> = (start..start + 64).map(|number| listener.send(add(number))).collect();
+        assert!(serials.into_iter().all(|serial| listener.answer(serial).kind == kind::RETURN));
+    }
+    assert_eq!(keys_in_tables(bus)[1], FEW_RULES);
+    listener.add_match("member='News'");
+    eventually("the rules have moved", || keys_in_tables(bus)[1] == 0);
+    listener.sync();
+}
+
+fn the_table_of_rules_grows_when_it_is_full(target: Target) {
+    let bus = Bus::start(target);
+    let [mut sender, mut listener] = bus.clients();
+    outgrow(&bus, &mut listener);
+    for member in ["N0", "News"] {
+        bus.expect_carried(1, || assert_eq!(sender.send(Message::signal(member)), listener.recv().serial));
+    }
+    let rules = rules_of(&bus, &listener.name());
+    assert!(rules.values().all(|(.., kernel)| kernel == "held"));
+    assert_eq!(["N0", "N1", "News"].map(|member| rules[&format!("member='{member}'")].1), [1, 0, 1]);
+
+    if scaled(true, false) {
+        crate::reexec::reexecute(&bus);
+        eventually("the rules have moved", || rules_of(&bus, &listener.name())["member='News'"].2 == "held");
+        bus.expect_carried(1, || assert_eq!(sender.send(Message::signal("News")), listener.recv().serial));
+    }
+}
+
 fn without_room_for_a_rule_the_daemon_carries_broadcasts(target: Target) {
     let bus = Bus::start(target);
     let (mut bystanders, [mut sender, mut listener]) = (Bystanders::new(&bus), bus.clients());
     let mut broadcast =
         |listener: &mut Client| assert_eq!(sender.send(Message::signal("News")), listener.recv().serial);
-    let full = Filled::<{ size_of::<RuleKey>() }, { size_of::<Rule>() }>::new(&bus, "RULES");
+    let fill = Filled::<{ size_of::<RuleKey>() }, { size_of::<Rule>() }>::new;
+    let _small = fill(&bus, "RULES");
+    listener.add_match("member='Other'");
+    eventually("the rules have moved", || keys_in_tables(&bus)[1] == 0);
+    let full = fill(&bus, "standalone_hash");
     listener.add_match("member='News'");
     bus.expect_declined("tables", || broadcast(&mut listener));
     await_log(&bus, "the kernel takes no more match rules");

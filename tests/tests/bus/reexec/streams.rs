@@ -87,7 +87,7 @@ fn streams_and_names_stay(target: Target) {
     assert!(bytes() >= bytes_before + 50_000);
     let property =
         tcmmd("Get").interface("org.freedesktop.DBus.Properties").arg(TCMMD_INTERFACE).arg("bitrate");
-    assert_eq!(player.call(property).value().number(), 1_500_000);
+    assert_eq!(player.call(property).value(), Value::variant(1_500_000u32));
     for change in watcher.drain() {
         assert!(change.args[0].text().starts_with(':') && !own.contains(&change.args[0]), "{change:?}");
     }

@@ -85,7 +85,10 @@ fn assert_in_force(net: &Net, bus: &Bus) {
     let dropped = drops(bus, "prefix");
     eventually("the guard counts", || drops(bus, "prefix") > dropped);
     let queued = || {
-        let qdiscs = net.client.tc("-s qdisc show");
+        let qdiscs = net
+            .client
+            .enter(|| run(std::process::Command::new(tool("tc")).args(["-s", "qdisc", "show"])))
+            .success();
         let sent =
             qdiscs.split("qdisc htb").nth(1).and_then(|htb| htb.split("Sent ").nth(1)?.split(' ').next());
         sent.unwrap_or_else(|| panic!("{qdiscs}")).parse::<u64>().unwrap()
