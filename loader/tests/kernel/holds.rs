@@ -61,6 +61,22 @@ fn the_router_and_the_injector_share_one_queue_and_one_window() {
     assert!(inject() && route());
 }
 
+#[test]
+fn a_long_write_of_the_daemon_arrives_in_order_and_counts_by_its_blocks() {
+    let Some(rig) = Rig::new() else { return };
+    let bytes: Vec<u8> = (0..=250).cycle().take(rig.cell(B).piece_len()).collect();
+    let blocks = bytes.len() / busway_shared::wire::MAX_WRITE;
+    // Where memory is in small pieces, the program runs on several parts, and the window may take only some.
+    let sent = rig.kernel.inject(B, Order::Stream, &[IoSlice::new(&bytes)]);
+    assert!(blocks > 2 && sent > bytes.len() / blocks, "{sent} of {}", bytes.len());
+    let (unread, window) = rig.cell(B).window();
+    assert!(
+        (busway_shared::lane::blocks_of(sent.try_into().unwrap())..=window).contains(&unread),
+        "{unread}"
+    );
+    assert!(rig.read(B) == bytes[..sent]);
+}
+
 fn has_rung(rig: &Rig) -> bool {
     let doorbell = rig.kernel.doorbell();
     rustix::event::poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)

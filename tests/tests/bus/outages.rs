@@ -27,8 +27,8 @@ pub fn register(suite: &mut Suite) {
             ]
         );
         log::register(suite);
-        maps::register(suite);
     });
+    maps::register(suite);
     clients::register(suite);
     tcp_memory::register(suite);
 }

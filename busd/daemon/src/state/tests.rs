@@ -92,7 +92,7 @@ fn the_first_sample_holds_what_its_bus_held() {
     let owners_and_claims = |queue: &Value| (queue[1].as_u64().unwrap(), items(&queue[2]).len());
     assert_eq!(["com.example.Name", "com.example.Pool"].map(queue).map(owners_and_claims), [(1, 3), (2, 2)]);
     let twice = find(&core["peers"], |peer| peer["rules"][0][1] == 2);
-    assert_eq!(twice["rules"][0][0], r"sender='com.example.Sender',member='Ruled',arg0='it'\''s'");
+    assert_eq!(twice["rules"][0][0], r"member='Ruled',sender='com.example.Sender',arg0='it'\''s'");
     find(&core["peers"], |peer| peer["monitors"][0][0] == "member='Seen'");
     assert_eq!(core["activation"]["environment"], json!({ "KEPT": "yes" }));
     let waiters = &core["activation"]["starts"][0][3];

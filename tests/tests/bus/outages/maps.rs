@@ -12,17 +12,19 @@ use crate::inspection::rules::rules_of;
 use crate::policy::{default_policy, enforce};
 
 pub fn register(suite: &mut Suite) {
-    add!(
-        suite,
-        Target::INLINE,
-        [
-            without_room_for_a_name_the_daemon_carries_its_messages,
-            the_table_of_rules_grows_when_it_is_full,
-            without_room_for_a_rule_the_daemon_carries_broadcasts,
-            without_room_for_the_policy_the_daemon_carries_what_it_restricts,
-            without_room_for_a_lane_a_newcomer_gets_the_daemon_lane,
-        ]
-    );
+    add!(suite, Target::INLINE, [the_table_of_rules_grows_when_it_is_full]);
+    suite.full_only(|suite| {
+        add!(
+            suite,
+            Target::INLINE,
+            [
+                without_room_for_a_name_the_daemon_carries_its_messages,
+                without_room_for_a_rule_the_daemon_carries_broadcasts,
+                without_room_for_the_policy_the_daemon_carries_what_it_restricts,
+                without_room_for_a_lane_a_newcomer_gets_the_daemon_lane,
+            ]
+        );
+    });
 }
 
 fn map_named(bus: &Bus, name: &str) -> MapData {

@@ -45,7 +45,7 @@ fn a_busy_bus_keeps_everything(target: Target) {
     sequels.into_iter().for_each(|sequel| sequel());
     let [mut caller, mut callee] = bus.clients();
     bus.expect_carried(2, || caller.round_trip(&mut callee));
-    assert!(!bus.log().contains("WARN"), "{}", bus.log());
+    assert_eq!(bus.log().matches("WARN").count(), 1, "only the departure warns: {}", bus.log());
 }
 
 fn tcp_peers_go_on_in_the_middle_of_a_message(target: Target) {

@@ -71,7 +71,7 @@ fn programs(bus: &Bus) -> BTreeSet<u64> {
 fn layout(host: &Host) -> Vec<String> {
     let all = host.ip("link show") + &host.tc(&format!("qdisc show\nfilter show dev {} ingress", Net::LINK));
     let stable = |line: &str| {
-        [" <", ":<", " id ", " direct_packets", " index "]
+        [" <", ":<", " id ", " direct_packets", "\tindex "]
             .iter()
             .fold(line, |line, end| line.split(end).next().unwrap_or(line))
             .to_owned()
