@@ -16,15 +16,27 @@ const ENTRY: usize = 12;
 const PARSED_IN_CB: u32 = 28;
 
 pub fn read() -> Result<Offsets, Cause> {
-    let [message_socket, message_target, socket_unread, socket_psock, socket_ulp, psock_users] = of([
+    let [sockets @ .., task_sleeps, task_preemptions] = of([
         ("sk_msg", "sk"),
         ("sk_msg", "sk_redir"),
         ("sock", "sk_backlog.rmem_alloc"),
         ("sock", "sk_user_data"),
         ("inet_connection_sock", "icsk_ulp_ops"),
         ("sk_psock", "refcnt"),
+        ("task_struct", "nvcsw"),
+        ("task_struct", "nivcsw"),
     ])?;
-    Ok(Offsets { message_socket, message_target, socket_unread, socket_psock, socket_ulp, psock_users })
+    let [message_socket, message_target, socket_unread, socket_psock, socket_ulp, psock_users] = sockets;
+    Ok(Offsets {
+        message_socket,
+        message_target,
+        socket_unread,
+        socket_psock,
+        socket_ulp,
+        psock_users,
+        task_sleeps,
+        task_preemptions,
+    })
 }
 
 /// Where in a socket buffer strparser notes how much of it is parsed.

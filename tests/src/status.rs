@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{Bus, Message, Target, Value};
 
-/// The reasons for which the router may decline any message while the daemon is finishing earlier work.
-const PASSING: [&str; 4] = ["turn", "held", "tables", "busy"];
+/// The reasons for which the router may decline any message while the daemon is finishing earlier work, or the CPUs are busy.
+const PASSING: [&str; 5] = ["flood", "turn", "held", "tables", "busy"];
 
 /// How often an exchange is repeated for such reasons.
 const ATTEMPTS: usize = 20;

@@ -1,7 +1,9 @@
-//! Facts about sockets that no helper gives, read from the kernel's own structures.
+//! Facts about sockets and their writers that no helper gives, read from the kernel's own structures.
 
 use crate::write::Write;
 use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::bpf_get_current_task;
+use busway_shared::lane::Switches;
 use busway_shared::lane::maps::Offsets;
 
 /// Set by the loader. It is read-only data, so that the daemon cannot aim these reads elsewhere.
@@ -13,6 +15,8 @@ static OFFSETS: Offsets = Offsets {
     socket_psock: 0,
     socket_ulp: 0,
     psock_users: 0,
+    task_sleeps: 0,
+    task_preemptions: 0,
 };
 
 /// Where in a socket buffer strparser notes how much of it is parsed. The loader sets it too.
@@ -54,6 +58,14 @@ pub fn target_is_quiet(write: Write) -> Option<bool> {
 pub fn writer_is_plain(write: Write) -> bool {
     read(write.address(), &OFFSETS.message_socket).and_then(|socket| read(socket, &OFFSETS.socket_ulp))
         == Some(0usize)
+}
+
+/// Those of the thread that is writing.
+#[inline(always)]
+pub fn writers_switches() -> Option<Switches> {
+    // SAFETY: the helper has no preconditions.
+    let task = unsafe { bpf_get_current_task() } as *const u8;
+    Some(Switches { sleeps: read(task, &OFFSETS.task_sleeps)?, preemptions: read(task, &OFFSETS.task_preemptions)? })
 }
 
 /// How many of a socket buffer's bytes strparser has dealt with. It shows its programs those too.

@@ -92,7 +92,7 @@ fn forward(
     storage: &mut Storage,
     sender: &Cell,
 ) -> Result<Outcome, Decline> {
-    let Storage { identity, journal, matcher, search, decision, fanout, copying, choice, tapping, validator } =
+    let Storage { identity, journal, matcher, search, decision, fanout, pace, copying, choice, tapping, validator } =
         storage;
     Decline::Frame.unless(len as u64 <= control.max_message.load())?;
     let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
@@ -133,6 +133,7 @@ fn forward(
     match recipients.get(0) {
         None => ticket.drop_signal(sender, &control.generation)?,
         Some(_) if recipients.len() > 1 => {
+            Decline::Flood.unless(!kernel::writers_switches().is_some_and(|now| pace.is_flood(now)))?;
             let shared = (&control.multicast.token, &control.generation);
             fanout.depart((ticket, sender), recipients, shared, write)?;
             multicast::keep(write, len, &control.multicast, copying);

@@ -18,7 +18,7 @@ pub use cell::{Cell, LANES, LaneId, NAME_WORDS};
 pub use decline::Decline;
 pub use flight::{Departure, Duty, Flight, Generation, Ticket};
 pub use journal::{Counter, Hits, Journal, MAX_MATCHES, MEMBER_LEN, Matched};
-pub use multicast::{FLOOD, Fanout, Reach, Recipients, Token};
+pub use multicast::{FLOOD, Fanout, Pace, Reach, Recipients, Switches, Token};
 pub use pool::{Choice, Members};
 pub use set::LaneSet;
 pub use slot::SLOTS;

@@ -8,6 +8,15 @@ use busway_shared::index;
 use busway_shared::lane::maps::Name;
 use busway_shared::lane::{Decline, FLOOD, LaneId, Members};
 use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// A sender that never sleeps may count as a flood.
+fn pause() {
+    std::thread::sleep(Duration::from_millis(1));
+}
 
 fn with_subscribers(subscribers: &[LaneId]) -> Option<Rig> {
     let mut rig = Rig::new()?;
@@ -29,6 +38,7 @@ fn every_copy_is_whole_whatever_the_length() {
             let bytes = (0..=len).map(|at| Value::Fixed(b'y', at as u64 % 251)).collect();
             broadcast(A).with_body(vec![Value::Array("y".into(), bytes)])
         };
+        pause();
         assert_eq!(rig.offer(A, &message), Multicast([true; 3]), "{len}");
     }
 }
@@ -40,6 +50,7 @@ fn nobody_gets_it_if_one_recipient_is_held() {
         rig.cell(held).hold();
         assert_eq!(rig.offer(A, &broadcast(A)), Declined(Decline::Held));
         rig.cell(held).release();
+        pause();
     }
     assert_eq!(rig.offer(A, &broadcast(A)), Multicast([false, true, true]));
 }
@@ -52,12 +63,45 @@ fn a_flood_is_declined_once_most_recipients_are_behind_but_one_slow_reader_is_no
         PEERS.iter().for_each(|&lane| drop(rig.read(lane)));
         let sent = (0..5 * FLOOD).take_while(|_| {
             readers.iter().for_each(|&lane| drop(rig.read(lane)));
+            pause();
             rig.write(A, &with_trailer(&message)) == Ok(message.len())
         });
         sent.count() as u64
     };
     assert_eq!([carried(&[A]), carried(&[A, B])], [FLOOD, 5 * FLOOD]);
     assert!(rig.kernel.control().declines(Decline::Flood) > 0);
+}
+
+#[test]
+fn a_sender_that_loses_its_cpu_after_every_signal_is_a_flood_until_it_sleeps() {
+    let Some(rig) = with_subscribers(&[B, C]) else { return };
+    let (message, turns) = (broadcast(A), Arc::new(AtomicU64::new(0)));
+    let (all_cpus, mut one_cpu) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    one_cpu.set(sched_getcpu());
+    sched_setaffinity(None, &one_cpu).unwrap();
+    // It inherits that CPU, and ends with the test.
+    let rivals = Arc::downgrade(&turns);
+    std::thread::spawn(move || {
+        while rivals.upgrade().map(|turns| turns.fetch_add(1, Relaxed)).is_some() {
+            std::thread::yield_now();
+        }
+    });
+    let after_the_rival = |_| {
+        let turn = turns.load(Relaxed);
+        while turns.load(Relaxed) == turn {
+            std::thread::yield_now();
+        }
+        rig.offer(A, &message)
+    };
+    let mut fates: Vec<_> = (0..20).map(after_the_rival).collect();
+    pause();
+    fates.push(rig.offer(A, &message));
+    sched_setaffinity(None, &all_cpus).unwrap();
+    let carried = Multicast([false, true, true]);
+    assert!(
+        fates[0] == carried && fates.contains(&Declined(Decline::Flood)) && fates[20] == carried,
+        "{fates:?}"
+    );
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub enum Decline {
     Monitor,
     /// A multicast is under way: to this recipient, or at all if this is one too.
     Multicast,
-    /// Most recipients of a multicast are behind with their reading.
+    /// Most recipients of a multicast are behind with their reading, or keep taking its sender's CPU.
     Flood,
 }
 

@@ -5,7 +5,7 @@ use super::cell::{LANES, LaneId};
 use super::decline::Decline;
 use super::flight::Generation;
 use super::journal::{Counter, Journal, Matched};
-use super::multicast::{Fanout, Recipients, Token};
+use super::multicast::{Fanout, Pace, Recipients, Token};
 use super::pool::Choice;
 use crate::index::{Bucket, Probes, Shape};
 use crate::rule::Matcher;
@@ -48,6 +48,9 @@ pub struct Offsets {
     pub socket_ulp: u32,
     /// `sk_psock.refcnt`.
     pub psock_users: u32,
+    /// `task_struct.nvcsw` and `task_struct.nivcsw`.
+    pub task_sleeps: u32,
+    pub task_preemptions: u32,
 }
 
 /// The words that concern the whole bus.
@@ -288,6 +291,7 @@ pub struct Storage {
     pub search: Search,
     pub decision: Decision,
     pub fanout: Fanout,
+    pub pace: Pace,
     pub copying: Copying,
     pub choice: Choice,
     pub tapping: Tapping,

@@ -18,6 +18,37 @@ pub type Recipients = LaneSet<8>;
 /// of them many signals in one write.
 pub const FLOOD: u64 = 4;
 
+/// A sender's multicasts are a flood too once it has lost its CPU between so many in a row, and until it sleeps. Its
+/// listeners then take that CPU for every signal, and so are never behind.
+const PREEMPTED: u64 = 2;
+
+/// How often a thread has left its CPU, in either way.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Switches {
+    pub sleeps: u64,
+    pub preemptions: u64,
+}
+
+/// How a socket's multicasts follow each other. All zeros is a valid state.
+#[derive(Clone, Debug, Default)]
+#[repr(C)]
+pub struct Pace {
+    last: Switches,
+    preempted: u64,
+}
+
+impl Pace {
+    /// Notes a multicast that is about to go, given its thread's switches.
+    #[inline(always)]
+    pub fn is_flood(&mut self, now: Switches) -> bool {
+        let last = core::mem::replace(&mut self.last, now);
+        let goes_on = now.preemptions != last.preemptions || self.preempted >= PREEMPTED;
+        self.preempted = if goes_on && now.sleeps == last.sleeps { self.preempted + 1 } else { 0 };
+        self.preempted >= PREEMPTED
+    }
+}
+
 /// Held by the one multicast that is under way.
 #[derive(Debug, Default)]
 #[repr(transparent)]

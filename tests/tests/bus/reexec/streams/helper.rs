@@ -179,7 +179,8 @@ fn the_old_helper_goes_on_if_the_new_one_fails(target: Target) {
     let before = (children_of(bus.pid()), programs(&bus), layout(&net.client));
     let assert_goes_on = |why: &str| {
         reexecute(&bus);
-        eventually(why, || bus.log().contains(&format!("the old network helper goes on: {why}")));
+        let tells = |line: &str| line.contains("the old network helper goes on") && line.contains(why);
+        eventually(why, || bus.log().lines().any(tells));
         assert_eq!((children_of(bus.pid()), programs(&bus), layout(&net.client)), before);
         assert_in_force(&net, &bus);
     };
