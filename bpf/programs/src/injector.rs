@@ -33,12 +33,19 @@ fn inject(write: Write) -> Option<u32> {
         return None;
     }
     let size = write.size();
-    if !cell.has_room(blocks_of(size), 0, || kernel::target_unread(write))
-        || (order == Order::Whole as u64 && !write.pull())
-    {
+    // After a redirect that memory cut short, this runs again on the rest. The ledger then has bytes that never
+    // arrived, which would pass for read.
+    let is_first = control.answer.load() != answer::CHARGED;
+    let (unread, window) = cell.window();
+    let has_room = if is_first {
+        cell.has_room(blocks_of(size), 0, || kernel::target_unread(write))
+    } else {
+        unread + blocks_of(size) <= window
+    };
+    if !has_room || (order == Order::Whole as u64 && !write.pull()) {
         return None;
     }
-    cell.charge(blocks_of(size), size);
+    cell.charge(blocks_of(size), if is_first { size } else { 0 });
     control.answer.store(answer::CHARGED);
     Some(size)
 }

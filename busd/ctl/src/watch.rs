@@ -35,7 +35,7 @@ const TICK: Duration = Duration::from_millis(50);
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Limits {
     /// Stop watching after this long, such as 10s or 2min
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::notation::words::duration)]
     pub duration: Option<Duration>,
     /// Stop watching after this many messages
     #[arg(short = 'N', long, value_name = "NUMBER")]

@@ -19,6 +19,7 @@ const OUR_OWN: [&[u8]; 5] = [b"--accel", b"--lane-user", b"--pool", b"--shape", 
 /// A D-Bus message bus whose hot path runs in the kernel
 #[derive(Debug, Parser)]
 #[command(name = "busd", version, disable_help_flag = true)]
+#[command(override_usage = "busd [OPTIONS] <--config-file <FILE>|--session|--system|--introspect>")]
 #[command(group(ArgGroup::new("source")), group(ArgGroup::new("helpers")))]
 #[command(group(ArgGroup::new("role").required(true).multiple(true)))]
 pub struct Options {

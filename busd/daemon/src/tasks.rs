@@ -109,13 +109,7 @@ impl Daemon {
                 });
             }
             Errand::CloseTap(slot) => drop(self.stock.ask(Request::CloseTap(slot))),
-            Errand::OpenAnnex => {
-                let (daemon, maps) = (self.clone(), self.stock.ask(Request::Annex));
-                spawn_local(async move {
-                    let maps = exactly(maps.await);
-                    daemon.with(|server| server.open_annex(maps));
-                });
-            }
+            Errand::OpenAnnex => drop(spawn_local(stock::open_annex(self.clone()))),
             Errand::AttendFeeds => drop(spawn_local(feeds::attend(self.clone()))),
         }
     }

@@ -38,7 +38,7 @@ pub struct Top {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let interval = crate::notation::words::duration(text).map_err(|error| error.to_string())?;
     if interval < SHORTEST { Err("give 100ms or more".into()) } else { Ok(interval) }
 }
 

@@ -184,8 +184,6 @@ impl Lanes {
         self.begin_change();
         if let Err(error) = maps.map_err(io::Error::other).and_then(|maps| self.kernel.open_annex(maps)) {
             self.tables.no_rules.tell("match rules", &error, "all broadcasts");
-            // The next rule that does not fit asks again.
-            self.tables.annex = Annex::Unneeded;
             return false;
         }
         self.tables.annex = Annex::Open;

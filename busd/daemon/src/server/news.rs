@@ -59,12 +59,14 @@ impl Server {
         self.commit(None);
     }
 
-    /// The helper has made the maps for many rules, or says why not.
-    pub fn open_annex(&mut self, maps: Result<[OwnedFd; 2], String>) {
-        if self.lanes().is_some_and(|lanes| lanes.open_annex(maps)) {
+    /// The helper has made the maps for many rules, or says why not. Returns whether they are in use.
+    pub fn open_annex(&mut self, maps: Result<[OwnedFd; 2], String>) -> bool {
+        let is_open = self.lanes().is_some_and(|lanes| lanes.open_annex(maps));
+        if is_open {
             self.bus.publish_rules(&mut self.peers);
         }
         self.commit(None);
+        is_open
     }
 
     pub fn start_failed(&mut self, token: Token, failure: &Failure) {

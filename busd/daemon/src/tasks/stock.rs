@@ -1,6 +1,6 @@
 //! What the helper makes for the daemon, and the task that asks it.
 
-use super::SHORTAGE_PAUSE;
+use super::{Daemon, SHORTAGE_PAUSE};
 use crate::helper::{Answer, Helper, Request, Successor, exactly};
 use anyhow::Context;
 use busway_loader::Pair;
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A request, and where to put the answer.
 type Wish = (Request, oneshot::Sender<Answer>);
 
-/// What the helper makes: TCP pairs ahead, and feeds' sockets and taps' rings on demand.
+/// What the helper makes: TCP pairs ahead, and feeds' sockets, taps' rings and the annex on demand.
 pub struct Stock {
     /// It ends with the task.
     helper: Weak<Helper>,
@@ -74,6 +74,17 @@ impl Stock {
             tracing::warn!("the helper makes no sockets for now, so new clients get the daemon lane");
         }
         pair.ok()?
+    }
+}
+
+/// Asks for the maps for many rules, until they are there or the helper is gone.
+pub async fn open_annex(daemon: Rc<Daemon>) {
+    loop {
+        let maps = exactly(daemon.stock.ask(Request::Annex).await);
+        if daemon.with(|server| server.open_annex(maps)) || daemon.stock.helper.strong_count() == 0 {
+            return;
+        }
+        tokio::time::sleep(PATIENCE).await;
     }
 }
 
