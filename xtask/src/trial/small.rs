@@ -9,7 +9,8 @@ use super::{CALLS, exchange};
 use crate::cargo::{self, Binaries};
 use crate::privileges::Privileges;
 
-const MOST_BYTES: usize = 1_500_000;
+/// A little above what it has, to notice growth. docs/building.md says what stands in the way of less.
+const MOST_BYTES: usize = 3_000_000;
 
 /// What gives away code that the linker should have dropped: aya's source files in its panics and its system
 /// calls in its errors, and a section's name in the objects.

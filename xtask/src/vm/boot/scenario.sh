@@ -169,7 +169,7 @@ a_hardened_unit_has_the_lane() {
 the_kernel_carries_calls_to_the_hardened_unit() {
     local before
     before=$(status .messages.kernel)
-    dbus-test-tool spam --system --dest=test.hardened --count=100
+    busdctl run -- dbus-test-tool spam --system --dest=test.hardened --count=100
     status ".messages.kernel - $before > 100"
 }
 
