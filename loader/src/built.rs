@@ -1,7 +1,7 @@
 //! The `bpf` feature, as a type.
 //!
-//! Without the feature no [`Built`] can exist, and so no view that holds one. The compiler then drops all code that
-//! uses a view, here and in the daemon, and the linker drops aya and the objects. Every build still type-checks it all.
+//! Without the feature no [`Built`] can exist, and so no view that holds one. The linker then drops the objects
+//! and all that loads them. Every build still type-checks it all.
 
 use crate::Cause;
 

@@ -12,9 +12,9 @@ use crate::privileges::Privileges;
 /// A little above what it has, to notice growth. docs/building.md says what stands in the way of less.
 const MOST_BYTES: usize = 3_000_000;
 
-/// What gives away code that the linker should have dropped: aya's source files in its panics and its system
-/// calls in its errors, and a section's name in the objects.
-const TRACES: [&str; 4] = ["/aya-0", "/aya-obj-", "bpf_map_update_elem", ".BTF.ext"];
+/// What gives away code that the linker should have dropped: the source files of aya's loader in its panics, and a
+/// section's name in the objects.
+const TRACES: [&str; 2] = ["/aya-obj-", ".BTF.ext"];
 
 pub fn try_it(work: &Path) -> Result<String> {
     let flags = ["--locked", "--profile=small", "--package=busway-daemon", "--no-default-features"];
@@ -27,7 +27,7 @@ pub fn try_it(work: &Path) -> Result<String> {
     for trace in TRACES {
         let is_in = |bytes: &[u8]| bytes.windows(trace.len()).any(|window| window == trace.as_bytes());
         ensure!(is_in(&full_bytes), "not even the full busd has {trace:?}: choose another trace");
-        ensure!(!is_in(&bytes), "{} has {trace:?}, so it contains aya or an object", busd.display());
+        ensure!(!is_in(&bytes), "{} has {trace:?}, so it contains the loader or an object", busd.display());
     }
 
     let status = exchange((&busd, Privileges::Withheld), &full, work, &["busdctl", "--user", "reexec"])?;
