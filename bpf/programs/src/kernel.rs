@@ -65,7 +65,10 @@ pub fn writer_is_plain(write: Write) -> bool {
 pub fn writers_switches() -> Option<Switches> {
     // SAFETY: the helper has no preconditions.
     let task = unsafe { bpf_get_current_task() } as *const u8;
-    Some(Switches { sleeps: read(task, &OFFSETS.task_sleeps)?, preemptions: read(task, &OFFSETS.task_preemptions)? })
+    Some(Switches {
+        sleeps: read(task, &OFFSETS.task_sleeps)?,
+        preemptions: read(task, &OFFSETS.task_preemptions)?,
+    })
 }
 
 /// How many of a socket buffer's bytes strparser has dealt with. It shows its programs those too.

@@ -3,10 +3,14 @@
 
 use crate::write::Write;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, HashOfMaps, ProgramArray, RingBuf, SkStorage, SockMap};
+use aya_ebpf::btf_maps::{
+    Array, ArrayOfMaps, HashMap, HashOfMaps, ProgramArray, RingBuf, SkStorage, SockMap,
+};
 use aya_ebpf::helpers::generated::bpf_sk_storage_get;
 use aya_ebpf::macros::btf_map;
-use busway_shared::lane::maps::{self, Atom, Control, Decision, FEW_RULES, MAX_RULES, Name, Rule, RuleKey, Storage};
+use busway_shared::lane::maps::{
+    self, Atom, Control, Decision, FEW_RULES, MAX_RULES, Name, Rule, RuleKey, Storage,
+};
 use busway_shared::lane::{Atomic, Cell, Hits, LANES, LaneId, Members};
 use busway_shared::tap::{self, Ring};
 use core::ptr;
@@ -134,7 +138,8 @@ pub fn tap(slot: usize) -> Option<&'static Ring> {
 pub fn rule(key: &RuleKey) -> Option<&'static Rule> {
     // SAFETY: the key is aligned words without padding.
     let key = unsafe { &*ptr::from_ref(key).cast::<[u64; words::<RuleKey>()]>() };
-    let value = if control()?.has_annex.load() == 0 { RULES.get_ptr(key) } else { ALL_RULES.get(0)?.get_ptr(key) };
+    let value =
+        if control()?.has_annex.load() == 0 { RULES.get_ptr(key) } else { ALL_RULES.get(0)?.get_ptr(key) };
     // SAFETY: as for `name`.
     value.map(|value| unsafe { &*value.cast() })
 }

@@ -18,7 +18,12 @@ pub fn destination(write: Write, summary: &Summary, matcher: &mut Matcher) -> Re
 
 /// The member of the pool in DESTINATION that gets a call. Whatever else is addressed to a pool is the daemon's.
 #[inline(always)]
-pub fn member(write: Write, summary: &Summary, caller: LaneId, choice: &mut Choice) -> Result<LaneId, Decline> {
+pub fn member(
+    write: Write,
+    summary: &Summary,
+    caller: LaneId,
+    choice: &mut Choice,
+) -> Result<LaneId, Decline> {
     Decline::Unusual.unless(summary.kind == kind::CALL)?;
     let members = maps::pool(summary.hash(field::DESTINATION)).ok_or(Decline::Destination)?;
     Ok(choice.make(members, (caller, summary.serial), write))

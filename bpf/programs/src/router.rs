@@ -8,7 +8,9 @@ use crate::write::Write;
 use crate::{journal, kernel, maps, multicast, permit, tap};
 use busway_shared::frame::{FIXED_LEN, field, kind};
 use busway_shared::lane::maps::{Control, Storage};
-use busway_shared::lane::{Atomic, Cell, Decline, Departure, Duty, Flight, LaneId, NAME_WORDS, Recipients, Ticket};
+use busway_shared::lane::{
+    Atomic, Cell, Decline, Departure, Duty, Flight, LaneId, NAME_WORDS, Recipients, Ticket,
+};
 use busway_shared::source::Words;
 use busway_shared::validate::{Fault, Summary};
 use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
@@ -92,8 +94,19 @@ fn forward(
     storage: &mut Storage,
     sender: &Cell,
 ) -> Result<Outcome, Decline> {
-    let Storage { identity, journal, matcher, search, decision, fanout, pace, copying, choice, tapping, validator } =
-        storage;
+    let Storage {
+        identity,
+        journal,
+        matcher,
+        search,
+        decision,
+        fanout,
+        pace,
+        copying,
+        choice,
+        tapping,
+        validator,
+    } = storage;
     Decline::Frame.unless(len as u64 <= control.max_message.load())?;
     let ticket = Ticket::take(sender, identity.epoch, write.word(len), &control.generation)?;
     // Only with a ticket: until then they may be those of another thread's flight.

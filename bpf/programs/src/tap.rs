@@ -52,8 +52,11 @@ pub fn record(message: (Write, &Summary), delivery: (&Recipients, &Fanout), tapp
     tapping.slot = 0;
     message.0.repeat(tapping, move |tapping| {
         if let Some(ring) = ring(tapping) {
-            let extent =
-                Extent { kept: ring.kept_of(message.1.body_start, message.1.len), recipients: delivery.0.len(), is_inline: true };
+            let extent = Extent {
+                kept: ring.kept_of(message.1.body_start, message.1.len),
+                recipients: delivery.0.len(),
+                is_inline: true,
+            };
             match ring.reserve(extent) {
                 Reserved::Again => return true,
                 Reserved::Lost => {}

@@ -111,7 +111,8 @@ impl Write {
     /// its client has turned it into a listener.
     #[inline(always)]
     pub fn aim(self, lane: LaneId) -> bool {
-        maps::sockets().is_some_and(|sockets| self.redirect(sockets, lane.0, BPF_F_INGRESS.into()) == sk_action::SK_PASS)
+        maps::sockets()
+            .is_some_and(|sockets| self.redirect(sockets, lane.0, BPF_F_INGRESS.into()) == sk_action::SK_PASS)
     }
 
     /// Ends the run by delivering `count` bytes to the socket of [`Self::aim`]. The program runs again on the rest.

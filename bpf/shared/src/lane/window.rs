@@ -37,7 +37,6 @@ pub fn blocks_of(len: u32) -> u64 {
 
 impl<W: Atomic> Cell<W> {
     /// How much the daemon should write at once to a peer that it holds. Each write wakes the reader.
-    #[expect(clippy::cast_possible_truncation, reason = "a small number")]
     pub fn piece_len(&self) -> usize {
         let (unread, window) = self.window();
         window.saturating_sub(unread + 1).clamp(1, LONGEST_PIECE) as usize * MAX_WRITE
