@@ -27,8 +27,7 @@ fn with_subscribers(subscribers: &[LaneId]) -> Option<Rig> {
 #[test]
 fn every_copy_is_whole_whatever_the_length() {
     let Some(rig) = with_subscribers(&PEERS) else { return };
-    let signal =
-        |len| broadcast(A).with_body(vec![Value::text(b's', "abcdefg".repeat(5000)[..len].to_owned())]);
+    let signal = |len| broadcast(A).with_body(vec![Value::text(b's', &"abcdefg".repeat(5000)[..len])]);
     let longest = MAX_WRITE - TRAILER_LEN - signal(0).bytes().len();
     for len in (0..70).chain(3960..4040).chain([9000, 20_000]).chain(longest - 40..=longest) {
         // The validator's budget ends before the longest texts do.
