@@ -100,7 +100,11 @@ impl Bus {
             return exchange();
         }
         for attempt in 1.. {
-            let traffic = self.measure(&mut exchange);
+            let traffic = self.measure(|| {
+                // A thread that the daemon always preempts never sleeps, and its multicasts count as a flood.
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                exchange();
+            });
             if expected(&traffic) {
                 return;
             }
