@@ -26,7 +26,7 @@ pub use process::{Output, Process, eventually, on_a_thread, run};
 pub use procfs::{bpf_descriptors, children_of, descriptors_of, status_of, without};
 pub use runner::{Suite, or_skip, skip};
 pub use setup::{Setup, Target, limit};
-pub use status::{Status, Traffic};
+pub use status::{Status, Traffic, end_flood};
 pub use user::{User, require};
 pub use wire::{Message, Value, field, flag, kind};
 

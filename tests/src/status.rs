@@ -44,6 +44,11 @@ impl Traffic {
     }
 }
 
+/// Multicasts count as a flood until their thread sleeps, which one that the daemon always preempts never does.
+pub fn end_flood() {
+    std::thread::sleep(std::time::Duration::from_millis(1));
+}
+
 impl Bus {
     pub fn status(&self) -> Status {
         let status = self.ask(Message::driver("GetStatus").interface("org.busway.Bus1")).value();
@@ -73,6 +78,7 @@ impl Bus {
     /// Counts an exchange's messages. Reading the counters beforehand also lets the daemon settle.
     pub fn measure(&self, exchange: impl FnOnce()) -> Traffic {
         let before = self.status();
+        end_flood();
         exchange();
         let after = self.status();
         let gain = |(reason, count): (String, u64)| {
@@ -100,11 +106,7 @@ impl Bus {
             return exchange();
         }
         for attempt in 1.. {
-            let traffic = self.measure(|| {
-                // A thread that the daemon always preempts never sleeps, and its multicasts count as a flood.
-                std::thread::sleep(std::time::Duration::from_millis(1));
-                exchange();
-            });
+            let traffic = self.measure(&mut exchange);
             if expected(&traffic) {
                 return;
             }

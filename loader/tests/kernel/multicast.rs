@@ -1,7 +1,7 @@
 //! One write for several recipients, and one of several members.
 
 use crate::rig::Fate::{Declined, Delivered, Multicast};
-use crate::rig::{A, B, C, PEERS, Rig, SEED, broadcast, with_trailer};
+use crate::rig::{A, B, C, PEERS, Rig, SEED, broadcast, pause, with_trailer};
 use crate::samples::message::{Message, Value};
 use busway_shared::frame::{field, kind};
 use busway_shared::index;
@@ -11,12 +11,6 @@ use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
-
-/// A sender that never sleeps may count as a flood.
-fn pause() {
-    std::thread::sleep(Duration::from_millis(1));
-}
 
 fn with_subscribers(subscribers: &[LaneId]) -> Option<Rig> {
     let mut rig = Rig::new()?;

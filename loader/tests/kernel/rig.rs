@@ -275,3 +275,8 @@ impl Drop for Rig {
         }
     }
 }
+
+/// The multicasts of a sender that never sleeps may count as a flood.
+pub fn pause() {
+    std::thread::sleep(std::time::Duration::from_millis(1));
+}

@@ -1,7 +1,7 @@
 //! Broadcasts: the router finds the subscribers that the specification names, or declines.
 
 use crate::rig::Fate::{Declined, Delivered, Dropped, Multicast};
-use crate::rig::{A, B, C, PEERS, Rig, broadcast, name, sample_count};
+use crate::rig::{A, B, C, PEERS, Rig, broadcast, name, pause, sample_count};
 use crate::samples::generate::pick;
 use crate::samples::message::Value;
 use crate::samples::rules;
@@ -35,7 +35,10 @@ fn the_router_matches_rules_as_user_space_does() {
             let expected = match subscribers[..] {
                 [] => Dropped,
                 [only] => Delivered(only),
-                _ => Multicast(PEERS.map(|lane| subscribers.contains(&lane))),
+                _ => {
+                    pause();
+                    Multicast(PEERS.map(|lane| subscribers.contains(&lane)))
+                }
             };
             assert_eq!(rig.offer(from, &signal), expected, "{subscriptions:?} on {signal:?}");
             seen[subscribers.len().min(2)] += 1;

@@ -57,6 +57,7 @@ fn assert_next_is(listener: &mut Client, sender: &str, sent: &Message) {
 #[track_caller]
 fn publish(sender: &mut Client, listeners: &mut [Client], signal: Message) -> Message {
     let signal = sender.number(signal);
+    end_flood();
     sender.send(signal.clone());
     listeners.iter_mut().for_each(|listener| assert_next_is(listener, &sender.name(), &signal));
     signal
