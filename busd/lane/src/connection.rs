@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use busway_shared::wire::DESCRIPTORS;
 
+use super::ahead::Ahead;
 use super::gather::{Gather, List};
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
@@ -20,6 +21,7 @@ pub struct Connection {
     inherited: Mapping<Inherited>,
     outgoing: Outgoing,
     incoming: Incoming,
+    ahead: Ahead,
     /// The router declined the next message. It may have left a record that only the daemon can settle, so the
     /// message must not be offered again if the unix socket was full.
     declined: bool,
@@ -72,6 +74,7 @@ impl Connection {
             inherited: Mapping::shared()?,
             outgoing,
             incoming,
+            ahead: Ahead::START,
             declined: false,
             announced: false,
             refusals: 0,
@@ -122,6 +125,16 @@ impl Connection {
             let _ = sys::shutdown(lane, libc::SHUT_RD);
         }
         Ok(())
+    }
+
+    /// Prepares for a fork, after which either process may read.
+    pub fn share(&mut self, lane: impl FnOnce() -> Option<RawFd>) {
+        if self.ahead.stop()
+            && let Some(lane) = lane()
+        {
+            // It fails only if the bytes are gone.
+            let _ = self.ahead.catch_up(lane);
+        }
     }
 
     /// Takes the client's name from a caller that reads and follows the lane socket by itself.
@@ -190,8 +203,10 @@ impl Connection {
             if self.announced && room_used {
                 return Ok(Read::End);
             }
-            let mut len = buffer.len();
-            if peek || len > self.incoming.clear_ahead() || (room_used && self.incoming.at_boundary()) {
+            let (mut len, mut begins) = (buffer.len(), self.incoming.at_boundary());
+            if peek || len > self.incoming.clear_ahead() || (room_used && begins) {
+                begins = false;
+                self.ahead.catch_up(lane)?;
                 let seen = sys::receive(lane, buffer, libc::MSG_PEEK)?;
                 if seen == 0 {
                     self.stop_offering();
@@ -206,7 +221,7 @@ impl Connection {
                     break (len, false);
                 }
             }
-            let got = sys::receive(lane, buffer.get_mut(..len).unwrap_or_default(), 0)?;
+            let got = self.ahead.read(lane, buffer.get_mut(..len).unwrap_or_default(), begins)?;
             let more = got == buffer.len();
             let bytes = buffer.get_mut(..got).unwrap_or_default();
             if bytes.is_empty() {
@@ -242,7 +257,8 @@ impl Connection {
 
     /// Counts the bytes that can be read, up to a mebibyte. `FIONREAD` would count tokens, and on Linux 6.1
     /// nothing at all.
-    pub fn available(&self, lane: RawFd) -> Result<usize> {
+    pub fn available(&mut self, lane: RawFd) -> Result<usize> {
+        self.ahead.catch_up(lane)?;
         let mut buffer = Mapping::<[u8; 1 << 20]>::private()?;
         let seen = sys::receive(lane, &mut *buffer, libc::MSG_PEEK).unwrap_or(0);
         let (mut incoming, mut left, mut total) = (self.incoming, buffer.get(..seen).unwrap_or_default(), 0);

@@ -20,6 +20,7 @@
     )
 )]
 
+mod ahead;
 mod blocking;
 mod connection;
 mod framer;

@@ -18,15 +18,15 @@ use crate::{fresh, slot};
 /// The process that the library's memory describes.
 static OWNER: AtomicI32 = AtomicI32::new(0);
 
-/// Made with the first lane, so that other programs do not pay for it.
-static WATCH: Link<Watch> = Link::new();
+/// Zero in a copy of the memory that has not been adopted. Made with the first lane, as is [`ASTRAY`], so that other
+/// programs do not pay for it.
+static ADOPTED: Link<AtomicI32> = Link::new();
 
-struct Watch {
-    /// Zero in a copy of the memory that has not been adopted.
-    adopted: &'static AtomicI32,
-    /// Set while the thread may be a child of `vfork` that has changed its descriptors.
-    astray: ThreadFlag,
-}
+/// Set while the thread may be a child of `vfork` that has changed its descriptors.
+static ASTRAY: Link<ThreadFlag> = Link::new();
+
+/// Whether that has ever been set, which spares most programs the question.
+static HAS_STRAYED: AtomicBool = AtomicBool::new(false);
 
 pub fn start() {
     // SAFETY: the functions are safe, and glibc forgets them if the library is unloaded.
@@ -37,8 +37,8 @@ pub fn start() {
 
 /// Prepares for a first lane.
 pub fn watch() -> Result<()> {
-    let make = || sys::leak(Watch { adopted: sys::leak_wiped_on_fork(1)?, astray: ThreadFlag::new()? });
-    WATCH.get_or_make(make).map(drop)
+    ASTRAY.get_or_make(|| sys::leak(ThreadFlag::new()?))?;
+    ADOPTED.get_or_make(|| sys::leak_wiped_on_fork(1)).map(drop)
 }
 
 /// Asks the kernel.
@@ -49,23 +49,23 @@ pub fn is_owner() -> bool {
 /// Whether the table describes this thread's descriptors. It makes a system call only after a fork.
 #[inline]
 pub fn may_read_table() -> bool {
-    let Some(watch) = WATCH.get() else { return true };
-    if watch.adopted.load(SeqCst) == 0 {
+    if ADOPTED.get().is_some_and(|adopted| adopted.load(SeqCst) == 0) {
         in_child();
     }
-    if !watch.astray.get() {
+    let Some(astray) = ASTRAY.get().filter(|astray| HAS_STRAYED.load(SeqCst) && astray.get()) else {
         return true;
-    }
+    };
     let back = is_owner();
-    watch.astray.set(!back);
+    astray.set(!back);
     back
 }
 
 /// Called before one of a connection's descriptors is closed, replaced or duplicated.
 pub fn may_change_table() -> bool {
     let owner = may_read_table() && is_owner();
-    if !owner && let Some(watch) = WATCH.get() {
-        watch.astray.set(true);
+    if !owner && let Some(astray) = ASTRAY.get() {
+        HAS_STRAYED.store(true, SeqCst);
+        astray.set(true);
     }
     owner
 }
@@ -92,9 +92,12 @@ impl<T> ForkLock<T> {
 
 extern "C" fn before_fork() {
     // An unadopted copy may hold the locks of threads that it did not inherit.
-    may_read_table();
+    let knows_descriptors = may_read_table();
     for slot in slot::all() {
-        if let Ok(guard) = slot.state.lock.lock() {
+        if let Ok(mut guard) = slot.state.lock.lock() {
+            if let Some(connection) = guard.as_mut().filter(|_| knows_descriptors) {
+                connection.share(|| slot.lane());
+            }
             core::mem::forget(guard);
             slot.state.held_for_fork.store(true, SeqCst);
         }
@@ -118,7 +121,7 @@ extern "C" fn in_child() {
             unsafe { slot.state.lock.force_unlock() };
         }
     }
-    if let Some(watch) = WATCH.get() {
-        watch.adopted.store(1, SeqCst);
+    if let Some(adopted) = ADOPTED.get() {
+        adopted.store(1, SeqCst);
     }
 }

@@ -117,6 +117,12 @@ impl Slot {
         result
     }
 
+    /// One of the lane socket's numbers. It stays that while the caller holds the lock.
+    pub fn lane(&self) -> Option<RawFd> {
+        let is_ours = |fd| table::get(fd).is_some_and(|slot| ptr::eq(slot, self));
+        table::within(0, u32::MAX).find(|&fd| is_ours(fd) && fd != self.hidden.load(SeqCst))
+    }
+
     pub fn set_hidden(&self, fd: RawFd) {
         self.hidden.store(fd, SeqCst);
     }

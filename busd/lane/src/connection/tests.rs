@@ -52,7 +52,7 @@ impl Fixture {
     fn read(&self, len: usize, room: usize, flags: c_int) -> Result<(Vec<u8>, usize, bool)> {
         let (mut buffer, mut rights) = (vec![0; len], Rights::empty());
         let mut ancillary = Ancillary::new(&mut rights.room()[..2 * size_of::<usize>() + 4 * room]);
-        let (first, second) = buffer.split_at_mut(len / 3);
+        let (first, second) = buffer.split_at_mut(if len.is_multiple_of(3) { len / 3 } else { len });
         let count = receive(self, [first, second], &mut ancillary, flags | libc::MSG_DONTWAIT)?;
         let truncated = ancillary.truncated();
         Ok((buffer[..count].to_vec(), rights.take().count(), truncated))
@@ -89,6 +89,35 @@ fn reads_of_any_size_bring_each_messages_descriptors_with_its_first_byte() {
         }
         assert_eq!(fixture.read(100, 2, 0), Err(Errno::AGAIN));
     }
+}
+
+#[test]
+fn the_lane_socket_is_readable_exactly_while_a_reader_of_single_messages_has_more_to_read() {
+    let mut looked_ahead = 0;
+    for seed in 0..60 {
+        let (mut random, fixture) = (fastrand::Rng::with_seed(seed), Fixture::new());
+        let mut due = std::collections::VecDeque::new();
+        for _ in 0..40 {
+            for _ in 0..random.usize(usize::from(due.is_empty())..3) {
+                let (message, fds) = (Sample::random(&mut random).bytes(), random.usize(..8) / 6);
+                fixture.deliver(&message, fds);
+                due.push_back((message, fds));
+            }
+            let (message, fds) = due.pop_front().unwrap();
+            let (start, rest) = message.split_at([16, 23][random.usize(..2)]);
+            assert_eq!(fixture.read(start.len(), 1, 0), Ok((start.to_vec(), fds, false)), "seed {seed}");
+            if random.usize(..50) == 0 {
+                fixture.connection.lock().unwrap().share(|| Some(fixture.lane.as_raw_fd()));
+            }
+            assert_eq!(fixture.read(rest.len(), 1, 0), Ok((rest.to_vec(), 0, false)), "seed {seed}");
+
+            let left: usize = due.iter().map(|(message, fds)| message.len() + fds).sum();
+            let queued = sys::receive(fixture.lane.as_raw_fd(), &mut vec![0; left + 1], libc::MSG_PEEK);
+            assert_eq!(queued.is_ok(), left > 0, "seed {seed}");
+            looked_ahead += usize::from(queued == Ok(left + 1));
+        }
+    }
+    assert!(looked_ahead > 100, "only {looked_ahead} messages were read without the kernel");
 }
 
 #[test]

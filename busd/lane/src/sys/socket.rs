@@ -56,16 +56,55 @@ pub(crate) fn send(fd: RawFd, pieces: &[Piece], control: &[u8]) -> Result<usize>
     let header =
         MessageHeader::new(pieces.as_ptr().cast(), pieces.len(), control.as_ptr().cast_mut(), control.len());
     // SAFETY: the header describes borrowed slices, which the kernel only reads.
-    checked(|| unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const header, SENDING) })
+    unsafe { transfer(libc::SYS_sendmsg, fd, (&raw const header).cast(), [SENDING.into(), 0]) }
 }
 
 #[inline]
 pub(crate) fn receive(fd: RawFd, buffer: &mut [u8], flags: c_int) -> Result<usize> {
-    let flags = flags | libc::MSG_DONTWAIT;
+    let rest = [buffer.len().cast_signed() as c_long, (flags | libc::MSG_DONTWAIT).into()];
     // SAFETY: the pointer and the length are a slice's, and no address is asked for.
-    checked(|| unsafe {
-        libc::syscall(libc::SYS_recvfrom, fd, buffer.as_mut_ptr(), buffer.len(), flags, 0usize, 0usize)
-    })
+    unsafe { transfer(libc::SYS_recvfrom, fd, buffer.as_mut_ptr().cast(), rest) }
+}
+
+/// Makes one of the system calls that each message takes, with zeros as its last two arguments. The way through libc
+/// and its `errno` touches several pages, which are cold after a wake-up.
+///
+/// # Safety
+/// As for that call.
+#[inline(always)]
+unsafe fn transfer(number: c_long, fd: RawFd, place: *const c_void, [a, b]: [c_long; 2]) -> Result<usize> {
+    cfg_select! {
+        all(target_arch = "x86_64", target_pointer_width = "64") => {
+            let result: c_long;
+            // SAFETY: the caller's promise. The kernel changes only these registers.
+            unsafe {
+                core::arch::asm!(
+                    "syscall",
+                    inlateout("rax") number => result,
+                    in("rdi") c_long::from(fd), in("rsi") place, in("rdx") a, in("r10") b, in("r8") 0usize, in("r9") 0usize,
+                    lateout("rcx") _, lateout("r11") _,
+                    options(nostack),
+                );
+            }
+            result.try_into().map_err(|_| Errno(result.wrapping_neg().try_into().unwrap_or(libc::EIO)))
+        }
+        _ => {
+            // SAFETY: the caller's promise.
+            checked(|| unsafe { libc::syscall(number, fd, place, a, b, 0usize, 0usize) })
+        }
+    }
+}
+
+/// Fills `first`, and then `second`.
+pub(crate) fn receive_two(fd: RawFd, first: &mut [u8], second: &mut [u8]) -> Result<usize> {
+    let pieces = [first, second].map(room);
+    let mut header = MessageHeader::new(pieces.as_ptr(), pieces.len(), ptr::null_mut(), 0);
+    // SAFETY: the header describes slices that are ours to write.
+    unsafe { transfer(libc::SYS_recvmsg, fd, (&raw mut header).cast(), [libc::MSG_DONTWAIT.into(), 0]) }
+}
+
+fn room(buffer: &mut [u8]) -> libc::iovec {
+    libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() }
 }
 
 pub(crate) struct Received {
@@ -80,7 +119,7 @@ pub(crate) fn receive_with(
     control: &mut [u8],
     flags: c_int,
 ) -> Result<Received> {
-    let piece = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let piece = room(buffer);
     let mut header = MessageHeader::new(&raw const piece, 1, control.as_mut_ptr(), control.len());
     // SAFETY: the header describes slices that are ours to write.
     let len = checked(|| unsafe {

@@ -8,11 +8,12 @@ use std::process::Command;
 use busway_tests::{Bus, binary, run, tool};
 
 use crate::host::Host;
-use crate::peer::note;
+use crate::peer::{note, text};
 use crate::sys::*;
 use crate::{Scenario, prepare, scenarios};
 
-pub const TRACED: &[Scenario] = scenarios![use_other_descriptors, exchange_messages, connect_once];
+pub const TRACED: &[Scenario] =
+    scenarios![use_other_descriptors, exchange_messages, read_a_burst, connect_once];
 
 /// The system call that marks both ends of what is counted.
 const MARK: &str = "sched_get_priority_max";
@@ -89,6 +90,19 @@ fn exchange_messages(host: &Host) {
 
 pub fn a_message_costs_only_the_programs_own_calls(bus: &Bus) {
     assert_eq!(names(&trace(bus, "exchange_messages")), ["sendmsg", "recvfrom", "recvfrom", "recvfrom"]);
+}
+
+fn read_a_burst(host: &Host) {
+    let (peer, mut client) = (host.peer(), host.client());
+    let words = ["one", "two", "three", "four", "five"];
+    host.expect_carried(words.len() as u64, || {
+        words.iter().for_each(|&word| _ = client.send(note(&peer.name, word)));
+        counted(|| words.iter().for_each(|&word| assert_eq!(text(&peer.receive()), word)));
+    });
+}
+
+pub fn messages_that_wait_together_cost_two_calls_in_all(bus: &Bus) {
+    assert_eq!(names(&trace(bus, "read_a_burst")), ["recvfrom", "recvfrom"]);
 }
 
 fn connect_once(host: &Host) {

@@ -68,7 +68,11 @@ fn main() -> ExitCode {
     add!(
         suite,
         Target::INLINE,
-        [other_descriptors_cost_no_system_call, a_message_costs_only_the_programs_own_calls]
+        [
+            other_descriptors_cost_no_system_call,
+            a_message_costs_only_the_programs_own_calls,
+            messages_that_wait_together_cost_two_calls_in_all
+        ]
     );
     add!(
         suite,

@@ -15,6 +15,7 @@ pub const ALL: &[Scenario] = scenarios![
     a_child_of_vfork_does_not_touch_its_parents_table,
     a_daemonising_child_keeps_the_lane,
     parent_and_child_can_take_turns,
+    parent_and_child_can_take_turns_in_reading_messages_that_wait_together,
     a_child_gets_a_lane_of_its_own,
     a_fork_during_another_threads_writes_leaves_no_lock_held,
     the_next_program_inherits_neither_socket,
@@ -82,6 +83,22 @@ fn parent_and_child_can_take_turns(host: &Host) {
         }));
         host.expect_inline(&peer, &mut client);
     }
+}
+
+fn parent_and_child_can_take_turns_in_reading_messages_that_wait_together(host: &Host) {
+    let (peer, mut client) = (host.peer(), host.client());
+    let moved = peer.at(number(c!(dup(peer.fd))));
+    c!(close(peer.fd)).unwrap();
+    let words = ["first", "second", "third", "fourth", "fifth"];
+    words.iter().for_each(|&word| _ = client.send(note(&peer.name, word)));
+    client.sync();
+    for turn in words.chunks(2) {
+        assert_eq!(text(&moved.receive()), turn[0]);
+        reap(in_child(c!(fork()), || {
+            turn[1..].iter().for_each(|&word| assert_eq!(text(&moved.receive()), word))
+        }));
+    }
+    host.expect_inline(&moved, &mut client);
 }
 
 fn a_child_gets_a_lane_of_its_own(host: &Host) {
