@@ -36,10 +36,10 @@ fn inject(write: Write) -> Option<u32> {
     // After a redirect that memory cut short, this runs again on the rest. The ledger then has bytes that never
     // arrived, which would pass for read.
     let is_first = control.answer.load() != answer::CHARGED;
-    let (unread, window) = cell.window();
     let has_room = if is_first {
         cell.has_room(blocks_of(size), 0, || kernel::target_unread(write))
     } else {
+        let (unread, window) = cell.window();
         unread + blocks_of(size) <= window
     };
     if !has_room || (order == Order::Whole as u64 && !write.pull()) {

@@ -1,15 +1,18 @@
 //! One write for several recipients. A redirect consumes its bytes, so all but the last get a copy that is pushed in
-//! front, and the router runs again on the original.
+//! front, and the router runs again on the rest.
 
 use crate::maps;
 use crate::write::Write;
 use busway_shared::lane::maps::{Copying, Multicast, Storage};
 use busway_shared::lane::{Atomic, Cell, Decline, Flight};
 use busway_shared::source::{Source, Words, wrap};
-use busway_shared::wire::MAX_WRITE;
+use busway_shared::wire::{MAX_WRITE, TRAILER_LEN};
 
 /// The bytes copied in one step.
 const STRIDE: usize = 32;
+
+/// A push takes a page at least, so it makes as many copies as fit in one with the original.
+const PAGE: usize = 4096;
 
 /// Puts the message where the daemon can find it. Only the token's holder may.
 #[inline(always)]
@@ -23,11 +26,16 @@ pub fn keep(write: Write, len: usize, kept: &Multicast, copying: &mut Copying) {
 /// Aims at the next recipient, and returns how many bytes to redirect. After a failure the rest are still due.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "the length is below 32 kB")]
-pub fn serve(write: Write, len: usize, kept: &Multicast, storage: &mut Storage) -> Result<u32, Decline> {
-    let (lane, is_last) = storage.fanout.next(&storage.search.recipients).ok_or(Decline::Frame)?;
+pub fn serve(write: Write, kept: &Multicast, storage: &mut Storage) -> Result<u32, Decline> {
+    let (lane, others) = storage.fanout.next(&storage.search.recipients).ok_or(Decline::Frame)?;
     let recipient = maps::cell(lane).ok_or(Decline::Destination)?;
-    if !is_last {
-        Decline::Memory.unless(write.push(len as u32) && fill(write, len, kept, &mut storage.copying))?;
+    let len = wrap::<MAX_WRITE>(kept.len.load() as usize);
+    if others > 0 && write.size() as usize == len + TRAILER_LEN {
+        let copies = (PAGE - TRAILER_LEN).checked_div(len).unwrap_or(0).saturating_sub(1).min(others).max(1);
+        Decline::Memory.unless(write.push((copies * len) as u32))?;
+        Decline::Memory.unless(fill(write, (len, copies), kept, &mut storage.copying))?;
+        // The next run must find one piece. Were it to fail at making one, this delivery would go unproved.
+        Decline::Memory.unless(copies == 1 || write.pull())?;
     }
     Decline::Socket.unless(write.aim(lane))?;
     recipient.charge(1, len as u32);
@@ -36,22 +44,26 @@ pub fn serve(write: Write, len: usize, kept: &Multicast, storage: &mut Storage) 
 
 /// Returns whether all of the pushed piece is set. It would otherwise show a recipient what its page held before.
 #[inline(always)]
-fn fill(write: Write, len: usize, kept: &Multicast, copying: &mut Copying) -> bool {
+fn fill(write: Write, (len, copies): (usize, usize), kept: &Multicast, copying: &mut Copying) -> bool {
+    // What a copy's last step writes beyond its end, the next copy overwrites.
+    let padded = len.next_multiple_of(STRIDE);
     copying.at = 0;
     write.repeat(copying, move |copying| {
+        let number = copying.at.checked_div(padded).unwrap_or(0);
+        let (start, at) = (number * len, copying.at - number * padded);
         // A word that does not fit in the piece is not stored.
-        let copy = |at: usize| write.set_word(at, kept.words[wrap::<{ MAX_WRITE / 8 }>(at / 8)].load());
-        let at = copying.at;
+        let copy =
+            |at: usize| write.set_word(start + at, kept.words[wrap::<{ MAX_WRITE / 8 }>(at / 8)].load());
         copy(at);
         copy(at + 8);
         copy(at + 16);
         copy(at + 24);
         copying.at += STRIDE;
-        copying.at < len
+        copying.at < copies * padded
     });
-    write.set_word(len.wrapping_sub(8), copying.end);
+    write.set_word((copies * len).wrapping_sub(8), copying.end);
     // A piece that cannot be written reads as zeros, and no message begins with those.
-    copying.at >= len && write.word(0) != 0
+    copying.at >= copies * padded && write.word(0) != 0
 }
 
 /// Ends a multicast whose last recipient has the message.

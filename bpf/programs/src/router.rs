@@ -57,7 +57,7 @@ fn route(write: Write, control: &'static Control, storage: &mut Storage) -> Resu
     Decline::Memory.unless(write.pull())?;
     let len = size - TRAILER_LEN;
     if write.word(len + NONCE) == storage.identity.nonce {
-        // This run on the original proves that the copy before it was delivered.
+        // This run on the rest proves that the copy before it was delivered.
         Decline::Frame.unless(sender.flight().is_some_and(Flight::is_multicast))?;
         storage.fanout.served(&storage.search.recipients, write);
     } else {
@@ -66,7 +66,7 @@ fn route(write: Write, control: &'static Control, storage: &mut Storage) -> Resu
             outcome => return Ok(outcome),
         }
     }
-    multicast::serve(write, len, &control.multicast, storage).map(Outcome::Deliver)
+    multicast::serve(write, &control.multicast, storage).map(Outcome::Deliver)
 }
 
 /// The run on the trailer proves that the message before it was delivered.

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         [
             a_broadcast_reaches_two_four_ten_and_the_most_recipients,
             every_copy_is_whole_at_any_length,
+            every_copy_is_whole_however_many_share_a_page,
             a_listener_gets_one_copy_however_many_of_its_rules_match,
             a_sender_that_listens_gets_its_own_broadcast,
             one_recipient_too_many_leaves_it_to_the_daemon,
@@ -110,6 +111,18 @@ fn every_copy_is_whole_at_any_length(bus: &Bus) {
         assert_multicast(bus, &mut sender, &mut all, &signal(len).big_endian(len % 3 == 0));
     }
     publish(&mut sender, &mut all, signal(longest + 1));
+    assert_nothing_more(&mut sender, &mut all);
+}
+
+fn every_copy_is_whole_however_many_share_a_page(bus: &Bus) {
+    let (mut sender, mut all) = (bus.client(), listeners(bus, 8));
+    let overhead = news().arg(Value::pattern(0)).with(field::SENDER, &*sender.name()).encode().len();
+    for sharing in [2, 3, 4, 7, 8] {
+        let fitting = (4096 - TRAILER_LEN) / sharing - overhead;
+        for len in [fitting - 3, fitting, fitting + 1] {
+            assert_multicast(bus, &mut sender, &mut all, &news().arg(Value::pattern(len)));
+        }
+    }
     assert_nothing_more(&mut sender, &mut all);
 }
 

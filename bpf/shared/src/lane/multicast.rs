@@ -156,10 +156,10 @@ impl Fanout {
         Ok(())
     }
 
-    /// The recipient to serve, and whether it is the last.
+    /// The recipient to serve, and how many come after it.
     #[inline(always)]
-    pub fn next(&self, recipients: &Recipients) -> Option<(LaneId, bool)> {
-        Some((recipients.get(self.at)?, self.at + 1 == recipients.len()))
+    pub fn next(&self, recipients: &Recipients) -> Option<(LaneId, usize)> {
+        Some((recipients.get(self.at)?, recipients.len().saturating_sub(self.at + 1)))
     }
 
     /// Records that the recipient of [`Self::next`] has the message.
