@@ -11,9 +11,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::guest::Guest;
 use super::kernel::{Kernel, Series};
-use crate::dist;
 use crate::packages::{self, Package};
 use crate::process::CommandExt;
+use crate::{cargo, dist};
 
 pub const PACKAGES: &[Package] = &[Package { name: "mmdebstrap", probe: "command -v mmdebstrap" }];
 
@@ -39,7 +39,7 @@ const BOOTS: [(Series, &str); 2] = [
 
 /// `work` holds the package until the guests have run.
 pub fn guests(series: Option<Series>, work: &Path) -> Result<Vec<Guest>> {
-    let files = vec![("busway.deb", dist::build(work)?), ("root.tar", root()?)];
+    let files = [vec![("busway.deb", dist::build(work)?)], debian()?].concat();
     let guest = |(usual, parameters)| {
         Ok(Guest {
             kernel: Kernel::fetch(series.unwrap_or(usual))?,
@@ -52,8 +52,13 @@ pub fn guests(series: Option<Series>, work: &Path) -> Result<Vec<Guest>> {
     BOOTS.into_iter().map(guest).collect()
 }
 
+/// The files with which a first process gets to Debian.
+pub fn debian() -> Result<Vec<(&'static str, PathBuf)>> {
+    Ok(vec![("unpack.sh", cargo::root().join("xtask/src/vm/boot/unpack.sh")), ("root.tar", root()?)])
+}
+
 /// The archive of the guest's root, made from this machine's package sources unless it is in the cache.
-pub fn root() -> Result<PathBuf> {
+fn root() -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     RECIPE.hash(&mut hasher);
     let cache = packages::cache()?;

@@ -29,7 +29,7 @@ pub fn print() -> Result<()> {
         parameters: "systemd.show_status=error".to_owned(),
         init: include_str!("capture/init.sh"),
         job: include_str!("capture/job.sh").to_owned(),
-        files: vec![("root.tar", boot::root()?)],
+        files: boot::debian()?,
     };
     guest::run(&guest, TIMEOUT, &mut Signals::catch()?).map(drop)
 }

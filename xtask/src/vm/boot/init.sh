@@ -2,17 +2,10 @@
 # shellcheck shell=dash
 # The boot test's first process. It unpacks Debian, installs the package and becomes systemd.
 # If it fails, the kernel panics and QEMU exits.
-set -eu
+# shellcheck source=xtask/src/vm/boot/unpack.sh
+. /unpack.sh
 
-echo 'init has started'
-/busybox mkdir -p /bin /new
-/busybox --install -s /bin
-export PATH=/usr/sbin:/usr/bin:/bin
-mount -t tmpfs -o mode=755 root /new
-tar -x -f /root.tar -C /new
-rm /root.tar
-cp /job /busway.deb /new/root
-mount -t devtmpfs dev /new/dev
+cp /busway.deb /new/root
 mount -t proc proc /new/proc
 mount -t sysfs sys /new/sys
 

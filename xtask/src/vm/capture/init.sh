@@ -1,16 +1,9 @@
 #!/busybox sh
 # shellcheck shell=dash
 # The first process of a boot that is captured. It unpacks Debian, and has a monitor be the bus's first peer.
-set -eu
+# shellcheck source=xtask/src/vm/boot/unpack.sh
+. /unpack.sh
 
-echo 'init has started'
-/busybox mkdir -p /bin /new
-/busybox --install -s /bin
-export PATH=/usr/sbin:/usr/bin:/bin
-mount -t tmpfs -o mode=755 root /new
-tar -x -f /root.tar -C /new
-cp /job /new/root
-mount -t devtmpfs dev /new/dev
 # Without its path, dpkg would be busybox's.
 chroot /new /usr/bin/dpkg --purge dbus-broker
 
