@@ -15,22 +15,25 @@ const TABLE: u32 = 1 | 1 << 7;
 
 const FURTHER: usize = MAX_RULES - FEW_RULES;
 
+pub(crate) type Rules = Table<Plain<RuleKey>, Plain<Rule>>;
+
 /// The daemon's view.
 pub(crate) struct Annex {
-    /// It takes the small table's place.
-    pub rules: Table<Plain<RuleKey>, Plain<Rule>>,
+    /// The table of rules that is no longer used.
+    pub small: Rules,
     /// Those of the rules from [`FEW_RULES`] on.
     pub hits: Mapping<Hits, FURTHER>,
     pub rows: [inventory::MapRow; 2],
 }
 
 impl Annex {
-    pub fn open([rules, hits]: [OwnedFd; 2]) -> io::Result<Self> {
+    /// Puts the large table of rules in the place of the one `in_use`.
+    pub fn open([rules, hits]: [OwnedFd; 2], in_use: &mut Rules) -> io::Result<Self> {
         let row = |name, kind, map: &OwnedFd| {
             inventory::row(name, kind, &MapData::from_fd(map.try_clone()?).map_err(system_error)?)
         };
         let rows = [row("ANNEX_RULES", "hash", &rules)?, row("ANNEX_HITS", "array", &hits)?];
-        Ok(Self { hits: Mapping::new(hits.as_fd())?, rules: typed(rules)?, rows })
+        Ok(Self { hits: Mapping::new(hits.as_fd())?, small: std::mem::replace(in_use, typed(rules)?), rows })
     }
 }
 

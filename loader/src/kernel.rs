@@ -124,24 +124,21 @@ impl Kernel {
     }
 
     pub fn insert_rule(&mut self, key: RuleKey, rule: Rule) -> io::Result<()> {
-        self.rules_mut().insert(Plain(key), Plain(rule)).map_err(system_error)
+        self.rules.insert(Plain(key), Plain(rule)).map_err(system_error)
     }
 
     pub fn remove_rule(&mut self, key: RuleKey) {
         // It fails only if there is no such rule.
-        let _ = self.rules_mut().remove(&Plain(key));
+        let _ = self.rules.remove(&Plain(key));
     }
 
     /// Goes on with a large table of rules, which is empty. The generation must be odd until it has them all.
     pub fn open_annex(&mut self, maps: [OwnedFd; 2]) -> io::Result<()> {
-        self.annex = Some(Annex::open(maps)?);
+        let mut annex = Annex::open(maps, &mut self.rules)?;
         self.control().has_annex.store(1);
-        self.rules.clear();
+        annex.small.clear();
+        self.annex = Some(annex);
         Ok(())
-    }
-
-    fn rules_mut(&mut self) -> &mut Table<Plain<RuleKey>, Plain<Rule>> {
-        self.annex.as_mut().map_or(&mut self.rules, |annex| &mut annex.rules)
     }
 
     pub fn insert_atom(&mut self, key: u64, atom: Atom) -> io::Result<()> {

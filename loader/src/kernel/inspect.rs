@@ -17,7 +17,7 @@ impl Kernel {
     }
 
     pub fn rule(&self, key: RuleKey) -> Option<Rule> {
-        self.annex.as_ref().map_or(&self.rules, |annex| &annex.rules).get(&Plain(key)).map(|rule| rule.0)
+        self.rules.get(&Plain(key)).map(|rule| rule.0)
     }
 
     pub fn has_decision(&self, decision: Decision) -> bool {
@@ -37,10 +37,10 @@ impl Kernel {
     /// The programs and maps as they are now, given how many lanes are taken.
     pub fn inventory(&self, lanes: usize) -> Inventory {
         let mut inventory = self.inventory.clone();
-        let rules = self.rules.usage();
+        let mut rules = self.rules.usage();
         let mut counted = rules.0;
         if let Some(annex) = &self.annex {
-            let (entries, descriptor) = annex.rules.usage();
+            let (entries, descriptor) = std::mem::replace(&mut rules, annex.small.usage());
             counted = entries.min(self.hits.len());
             inventory.maps.extend(annex.rows.clone());
             inventory.update("ANNEX_RULES", entries, Some(descriptor));
