@@ -91,8 +91,10 @@ pub struct Connection {
     pub descriptors_since: Option<Instant>,
     /// Hello has given it a name.
     pub named: bool,
-    /// It is listed for the next flush.
+    /// It has been sent something since the last flush.
     pub touched: bool,
+    /// That includes something that it asked for, such as a broadcast.
+    pub listens: bool,
     /// A task retries its output for as long as this is set.
     pub stall: Option<Stall>,
 }
@@ -127,6 +129,7 @@ impl Connection {
             descriptors_since: None,
             named: false,
             touched: false,
+            listens: false,
             stall: None,
         }
     }

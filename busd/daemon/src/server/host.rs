@@ -33,8 +33,9 @@ impl Peers {
     }
 
     /// Queues a message, and says whether it is one to charge for.
-    fn enqueue(&mut self, to: PeerId, message: &Outgoing) -> bool {
+    fn enqueue(&mut self, to: PeerId, message: &Outgoing, is_asked_for: bool) -> bool {
         let Some((connection, lanes)) = self.touch(to) else { return false };
+        connection.listens |= is_asked_for;
         let (earlier, size) = (connection.outbox.backlog(), message.size());
         if let Some(lanes) = lanes {
             lanes.taps.note_recipient(message, connection.account.name.as_deref(), earlier.bytes == 0);
@@ -56,11 +57,11 @@ impl Peers {
 
 impl Host for Peers {
     fn send(&mut self, to: PeerId, message: &Outgoing) {
-        self.enqueue(to, message);
+        self.enqueue(to, message, false);
     }
 
     fn send_charged(&mut self, to: PeerId, message: &Outgoing, cause: Cause) {
-        if self.enqueue(to, message)
+        if self.enqueue(to, message, matches!(cause, Cause::Asked(_)))
             && let Some((route, connection)) = self.route(to, cause).zip(self.connections.get(&to))
         {
             self.ledger.charge(route, message.size(), &connection.outbox);

@@ -80,7 +80,7 @@ impl Peers {
         Some((lane, self.lanes.as_ref().ok()?.cell(lane)))
     }
 
-    /// Forgets a connection with all that is queued for it, and returns its lane.
+    /// Forgets a connection with all that is queued for it.
     pub fn remove(&mut self, peer: PeerId) {
         let Some(connection) = self.connections.remove(&peer) else { return };
         self.refusals.forget(peer);
@@ -116,10 +116,13 @@ impl Peers {
     /// Writes what was queued since the last call. The sender of `input` is charged for what has to wait.
     pub fn flush_touched(&mut self, input: Option<(PeerId, Backlog)>) {
         let mut touched = std::mem::take(&mut self.touched);
-        let mut left = Vec::new();
+        let (mut left, mut quickest) = (Vec::new(), None);
         for (peer, earlier) in touched.drain(..) {
             let Some(connection) = self.connections.get_mut(&peer) else { continue };
             connection.touched = false;
+            if std::mem::take(&mut connection.listens) && input.is_some_and(|(sender, _)| sender != peer) {
+                quickest = quickest.into_iter().chain([(earlier.bytes, peer)]).min();
+            }
             let added = combine(connection.outbox.backlog(), earlier, usize::saturating_sub);
             // A full socket tells when it has room again.
             let outcome =
@@ -137,17 +140,23 @@ impl Peers {
         let Some((sender, taken)) = input else { return };
         self.count_unfinished(sender);
         if !left.is_empty() {
-            self.charge(sender, taken, left);
+            self.charge(sender, taken, left, quickest.map(|(_, listener)| listener));
         }
     }
 
     /// `left` is how much of what the sender's input caused is still in each queue.
-    fn charge(&mut self, sender: PeerId, taken: Backlog, mut left: Vec<(PeerId, Backlog)>) {
+    fn charge(
+        &mut self,
+        sender: PeerId,
+        taken: Backlog,
+        mut left: Vec<(PeerId, Backlog)>,
+        quickest: Option<PeerId>,
+    ) {
         // A client may write all its calls before it reads an answer.
         left.retain(|&(peer, amount)| peer != sender && amount.bytes > 0);
         let sum =
             left.iter().fold(Backlog::default(), |sum, &(_, one)| combine(sum, one, usize::saturating_add));
-        self.slow(sender, &left);
+        self.slow(sender, &left, quickest);
         let Some(debt) = self.connections.get(&sender).map(|sender| &sender.debt) else { return };
         let charge = debt.charge(combine(sum, taken, usize::min));
         if debt.reaches(self.max_incoming) {

@@ -57,12 +57,14 @@ impl Peers {
         tracing::warn!(peer_pid = pid, peer_uid = uid, "{action} {}{to}: {why}{more}", who(connection));
     }
 
-    /// Puts off a sender's input if it outruns a reader. `left` is what it has just added to each queue.
-    pub fn slow(&mut self, sender: PeerId, left: &[(PeerId, Backlog)]) {
+    /// Puts off a sender's input if it outruns a reader. `left` is what it has just added to each queue. Of its
+    /// listeners only the `quickest` counts, so that a slow one costs the others nothing.
+    pub fn slow(&mut self, sender: PeerId, left: &[(PeerId, Backlog)], quickest: Option<PeerId>) {
         let Some(connection) = self.connections.get_mut(&sender) else { return };
         let now = Instant::now();
         let strains = left.iter().filter_map(|&(to, added)| {
             let route = self.ledger.latest((sender, connection.credentials.uid), to)?;
+            (!matches!(route.cause, Cause::Asked(_)) || quickest == Some(to)).then_some(())?;
             Some((route, self.ledger.strain(route, now)? * added.bytes as f64))
         });
         if let Some((route, bytes)) = strains.max_by(|one, other| one.1.total_cmp(&other.1))

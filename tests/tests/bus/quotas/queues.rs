@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
             a_stalled_subscriber_leaves_its_users_other_peers_their_share,
             a_flooder_is_refused_while_others_still_reach_its_victim,
             a_flooder_is_slowed_before_its_victim_misses_a_signal,
+            a_slow_listener_does_not_slow_a_sender_whose_other_listener_keeps_up,
             beside_a_flooder_and_a_stalled_reader_a_third_client_is_always_answered,
             descriptors_for_stalled_readers_leave_room_for_a_healthy_one,
             unfinished_messages_cannot_outgrow_their_quota,
@@ -151,6 +152,24 @@ fn a_flooder_is_slowed_before_its_victim_misses_a_signal(target: Target) {
     await_log(&bus, &format!("slowing the messages from {}, ", flooder.name()));
     unread.into_iter().for_each(|serial| assert_eq!(victim.recv().serial, serial));
     bus.expect_carried(2, || flooder.round_trip(&mut victim));
+}
+
+fn a_slow_listener_does_not_slow_a_sender_whose_other_listener_keeps_up(target: Target) {
+    let bus = start(target, "[quota.default]\nbytes = 20_000_000\nwindow_bytes = 2_000_000\n");
+    let [mut sender, mut slow, mut quick] = bus.clients();
+    [&mut slow, &mut quick].into_iter().for_each(|listener| listener.add_match("member='Flood'"));
+    // The slow one reads one signal of three, until it has used up its share.
+    while refusals(&bus, &sender) == 0 {
+        for number in 0..30 {
+            let serial = sender.send(bulky(Message::signal("Flood")));
+            assert_eq!(quick.recv().serial, serial);
+            if number % 3 == 0 {
+                assert_eq!(slow.recv().member(), "Flood");
+            }
+        }
+    }
+    assert_eq!(charges(&bus, &sender.name())[3].number(), 0, "the sender was slowed");
+    bus.expect_carried(2, || sender.round_trip(&mut quick));
 }
 
 fn beside_a_flooder_and_a_stalled_reader_a_third_client_is_always_answered(target: Target) {
