@@ -64,9 +64,7 @@ impl Waiter {
     fn size(&self) -> Backlog {
         match self {
             Self::Call(..) => Backlog::default(),
-            Self::Message { bytes, summary, .. } => {
-                Backlog { bytes: bytes.len(), descriptors: summary.unix_fds as usize }
-            }
+            Self::Message { summary, .. } => Backlog::of(summary),
         }
     }
 }

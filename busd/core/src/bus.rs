@@ -226,6 +226,11 @@ impl Bus {
         self.matches.publish(host);
     }
 
+    /// How many of the calls that the daemon carried for a peer wait for their replies.
+    pub fn pending_calls(&self, caller: PeerId) -> usize {
+        self.replies.count(caller)
+    }
+
     pub fn is_monitor(&self, peer: PeerId) -> bool {
         self.peers.get(peer).is_some_and(|peer| peer.monitors)
     }

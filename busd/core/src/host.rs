@@ -46,6 +46,11 @@ pub struct Backlog {
 }
 
 impl Backlog {
+    /// The size of a client's message.
+    pub(crate) fn of(message: &busway_shared::validate::Summary) -> Self {
+        Self { bytes: message.len, descriptors: message.unix_fds as usize }
+    }
+
     /// Whether a message that joins this queue is charged to a quota.
     pub fn charges(self, message: Self) -> bool {
         self.bytes.saturating_add(message.bytes) > crate::FREE_QUEUE || message.descriptors > 0

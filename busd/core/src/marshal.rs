@@ -51,6 +51,9 @@ pub(crate) fn wire_len(len: usize) -> u32 {
     u32::try_from(len).unwrap_or(u32::MAX)
 }
 
+/// Enough for the headers of the signals about names.
+const USUAL_HEADER: usize = 176;
+
 /// An array whose length is yet to be written.
 pub(crate) struct OpenArray {
     length_field: usize,
@@ -95,7 +98,7 @@ impl Writer {
             (field::UNIX_FDS, (header.descriptors > 0).then_some(Value::U32(header.descriptors))),
             (field::SENDER, sender.map(Value::Str)),
         ];
-        let mut head = Self::default();
+        let mut head = Self(Vec::with_capacity(USUAL_HEADER));
         head.raw(&[b'l', header.kind, flags, 1]);
         head.u32(wire_len(body.len()));
         head.u32(serial);

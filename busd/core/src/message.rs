@@ -88,7 +88,7 @@ impl<'a> Message<'a> {
     }
 
     pub fn size(&self) -> crate::Backlog {
-        crate::Backlog { bytes: self.bytes.len(), descriptors: self.summary.unix_fds as usize }
+        crate::Backlog::of(&self.summary)
     }
 
     pub fn is_call(&self) -> bool {

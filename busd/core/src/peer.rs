@@ -3,7 +3,7 @@
 //! A peer has no name until it says Hello, and no unique name is given twice. Only peers with a name count
 //! toward the limits on connections.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -15,6 +15,9 @@ use crate::driver::Peaks;
 use crate::error::Error;
 use crate::policy::judge::Standing;
 use crate::{Limits, Quotas};
+
+/// The host numbers the peers, so a fast hash is safe.
+pub(crate) type PeerMap<T> = rustc_hash::FxHashMap<PeerId, T>;
 
 /// Identifies a connection. The host chooses it, counting up from 1, and never uses one again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,7 +65,7 @@ impl Peer {
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    peers: HashMap<PeerId, Peer>,
+    peers: PeerMap<Peer>,
     /// Their ids, in order.
     ids: BTreeSet<PeerId>,
     pub admissions: Admissions,

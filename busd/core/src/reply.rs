@@ -11,6 +11,7 @@ use std::time::Duration;
 use crate::error::Error;
 use crate::holdings::Holdings;
 use crate::host::MAX_INLINE_CALLS;
+use crate::peer::PeerMap;
 use crate::{CallNote, Change, Host, PeerId, Quotas, Resource, Token};
 
 /// So many of a caller's calls are charged to no quota, like those in its reply slots. The usual call so meets none.
@@ -39,9 +40,9 @@ pub(crate) struct Replies {
     by_callee: BTreeSet<Key>,
     by_timer: HashMap<Token, Pending>,
     /// Only callers with a call have an entry.
-    tallies: HashMap<PeerId, Tally>,
+    tallies: PeerMap<Tally>,
     /// How many calls wait for each peer that is, or was, in a pool.
-    owed: HashMap<PeerId, usize>,
+    owed: PeerMap<usize>,
     pub holdings: Holdings,
 }
 
@@ -193,7 +194,7 @@ fn listed_under(peer: PeerId) -> RangeInclusive<Key> {
     (peer, PeerId::MIN, u32::MIN)..=(peer, PeerId::MAX, u32::MAX)
 }
 
-fn adjust(owed: &mut HashMap<PeerId, usize>, callee: PeerId, change: isize, host: &mut dyn Host) {
+fn adjust(owed: &mut PeerMap<usize>, callee: PeerId, change: isize, host: &mut dyn Host) {
     if let Some(count) = owed.get_mut(&callee) {
         *count = count.saturating_add_signed(change);
         host.publish(Change::Owed { callee, count: *count });

@@ -115,20 +115,21 @@ fn an_anonymous_peer_does_not_see_how_busy_another_is() {
 
 #[test]
 fn a_member_whose_queue_is_full_does_not_draw_the_calls() {
-    let (mut world, [stuck, healthy]) = pool();
-    let [caller] = world.join();
-    world.fill_queue(stuck);
-    (1..=10).for_each(|serial| world.send(caller, Draft::call(POOL, serial)));
-    assert_eq!(world.heard(caller), NOTHING);
-    assert_eq!(world.take(healthy).len(), 10);
+    assert_the_other_member_gets_the_calls(World::fill_queue);
 }
 
 #[test]
 fn nor_does_one_in_whose_queue_the_caller_has_had_its_share() {
+    assert_the_other_member_gets_the_calls(|world, stuck| {
+        world.host.backlogs.insert(stuck, Backlog { bytes: 1 << 20, descriptors: 0 });
+        world.host.exhausted.insert(stuck);
+    });
+}
+
+fn assert_the_other_member_gets_the_calls(block: impl FnOnce(&mut World, PeerId)) {
     let (mut world, [stuck, healthy]) = pool();
     let [caller] = world.join();
-    world.host.backlogs.insert(stuck, Backlog { bytes: 1 << 20, descriptors: 0 });
-    world.host.exhausted.insert(stuck);
+    block(&mut world, stuck);
     (1..=10).for_each(|serial| world.send(caller, Draft::call(POOL, serial)));
     assert_eq!(world.heard(caller), NOTHING);
     assert_eq!(world.take(healthy).len(), 10);
