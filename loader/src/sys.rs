@@ -111,12 +111,3 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
-
-/// Loading parses the kernel's BTF, which leaves megabytes of freed memory that glibc would keep. Call this afterwards.
-pub fn release_memory() {
-    // SAFETY: it touches only memory that is free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}

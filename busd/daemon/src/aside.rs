@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
     let (answer, outcome) = oneshot::channel();
     let runtime = Handle::current();
+    crate::sys::scheduling::batch(false);
     std::thread::Builder::new().spawn(move || {
         let _inside = runtime.enter();
         let _ = answer.send(work());

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
 
-/// How much of one peer's input is dealt with before the others get their turn, and how much is read at once of
-/// a longer message.
+/// How much of one peer's short messages is dealt with before the others get their turn.
 const BATCH: usize = 64 * 1024;
+/// How much of a longer message is read in one turn.
 pub const SCRATCH_LEN: usize = 256 * 1024;
 const _: () = assert!(SCRATCH_LEN >= size_of::<Mailbox>());
 
@@ -76,30 +76,63 @@ impl Inbox {
         Ok(Self { bytes: saved.bytes, descriptors, received: saved.received, stripped: saved.stripped })
     }
 
-    /// Reads once, through a buffer that all peers share.
+    /// Reads one turn's share. Short messages come through a buffer that all peers share.
     pub fn fill(
         &mut self,
         socket: impl AsFd,
         scratch: &mut [u8],
         max_descriptors: usize,
     ) -> Result<Rest, InputError> {
-        let room = self.frame().and_then(Result::ok).map_or(0, |frame| frame.len).clamp(BATCH, SCRATCH_LEN);
+        let mut share = SCRATCH_LEN;
+        if self.missing() == 0 {
+            let rest = self.read(BATCH, max_descriptors, |inbox| {
+                let (count, is_whole) =
+                    sys::receive_some(&socket, &mut scratch[..BATCH], &mut inbox.descriptors)?;
+                inbox.bytes.extend_from_slice(&scratch[..count]);
+                Ok((count, is_whole))
+            })?;
+            if rest != Rest::Perhaps || self.missing() == 0 {
+                return Ok(rest);
+            }
+            share -= BATCH;
+        }
+        // Asking for one byte too many tells whether the socket is empty.
+        let room = share.min(self.missing() + 1);
+        self.bytes.reserve(room);
+        self.read(room, max_descriptors, |inbox| {
+            sys::receive_more(socket, (&mut inbox.bytes, room), &mut inbox.descriptors)
+        })
+    }
+
+    /// What a message lacks of which a whole batch has come.
+    fn missing(&self) -> usize {
+        let len = self.frame().and_then(Result::ok).map_or(0, |frame| frame.len);
+        if self.bytes.len() < BATCH { 0 } else { len.saturating_sub(self.bytes.len()) }
+    }
+
+    /// `receive` adds up to `room` bytes with their descriptors, and says whether those all came.
+    fn read(
+        &mut self,
+        room: usize,
+        max_descriptors: usize,
+        receive: impl FnOnce(&mut Self) -> rustix::io::Result<(usize, bool)>,
+    ) -> Result<Rest, InputError> {
         let held = self.descriptors.len();
         // No whole message is waiting, so these all belong to the next one.
         if held > max_descriptors {
             return Err(InputError::Descriptors(max_descriptors));
         }
-        let (count, is_whole) = match sys::receive_some(socket, &mut scratch[..room], &mut self.descriptors) {
+        let (count, is_whole) = match receive(self) {
             Ok(received @ (1.., _)) => received,
             Err(Errno::AGAIN) => return Ok(Rest::Nothing),
             Err(Errno::INTR | Errno::NOMEM | Errno::NOBUFS) => return Ok(Rest::Perhaps),
             Ok(_) | Err(_) => return Ok(Rest::End),
         };
+        self.received += count as u64;
         let new = self.descriptors.len() - held;
         if new > max_descriptors {
             return Err(InputError::Descriptors(max_descriptors));
         }
-        self.append(&scratch[..count]);
         if !is_whole {
             self.strip();
         }

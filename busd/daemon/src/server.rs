@@ -12,6 +12,7 @@ mod inspect;
 mod leave;
 mod news;
 mod peers;
+mod pipelining;
 mod quota;
 mod ration;
 mod saved;
@@ -50,6 +51,8 @@ pub enum Errand {
     Retry(PeerId),
     /// The peer has become a monitor: call [`Server::retire`] until it is done.
     Retire(PeerId),
+    /// A caller has begun to pipeline.
+    Batch,
     /// A timer expires sooner than all others.
     Wind,
     /// A watched directory has changed.
@@ -98,6 +101,8 @@ pub struct Server {
     next_peer: NonZeroU64,
     scratch: Box<[u8]>,
     unclaimed: Unclaimed,
+    /// The messages of pipelining callers, while a task counts them.
+    pipelined: Option<u64>,
 }
 
 impl Server {
@@ -122,6 +127,7 @@ impl Server {
             next_peer: NonZeroU64::MIN,
             scratch: vec![0; SCRATCH_LEN].into(),
             unclaimed: Unclaimed::default(),
+            pipelined: None,
         };
         server.peers.show_limits(&server.settings);
         server.apply_quotas(&limits);

@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 pub mod process;
+pub mod scheduling;
 pub mod signals;
 
 use crate::closing;
 use busway_core::{Credentials, Descriptor};
+use bytes::BytesMut;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -46,7 +48,7 @@ pub fn receive(
     bytes: &mut [u8],
     descriptors: &mut impl Extend<OwnedFd>,
 ) -> rustix::io::Result<usize> {
-    let (count, is_whole) = receive_each(socket, bytes, |one| descriptors.extend([one]))?;
+    let (count, is_whole) = receive_each(socket, IoSliceMut::new(bytes), |one| descriptors.extend([one]))?;
     if is_whole { Ok(count) } else { Err(Errno::MFILE) }
 }
 
@@ -56,18 +58,33 @@ pub fn receive_some(
     bytes: &mut [u8],
     descriptors: &mut impl Extend<Descriptor>,
 ) -> rustix::io::Result<(usize, bool)> {
-    receive_each(socket, bytes, |one| descriptors.extend([closing::received(one)]))
+    receive_each(socket, IoSliceMut::new(bytes), |one| descriptors.extend([closing::received(one)]))
+}
+
+/// Like [`receive_some`], but adds at most `most` bytes to a buffer, within its capacity.
+pub fn receive_more(
+    socket: impl AsFd,
+    (bytes, most): (&mut BytesMut, usize),
+    descriptors: &mut impl Extend<Descriptor>,
+) -> rustix::io::Result<(usize, bool)> {
+    let spare = bytes.spare_capacity_mut();
+    let room = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len().min(most) };
+    // SAFETY: the two types are guaranteed to be laid out alike, and only the kernel follows the pointer.
+    let room = unsafe { std::mem::transmute::<libc::iovec, IoSliceMut<'_>>(room) };
+    let (count, is_whole) = receive_each(socket, room, |one| descriptors.extend([closing::received(one)]))?;
+    // SAFETY: the kernel has written so many bytes there.
+    unsafe { bytes.set_len(bytes.len() + count) };
+    Ok((count, is_whole))
 }
 
 fn receive_each(
     socket: impl AsFd,
-    bytes: &mut [u8],
+    room: IoSliceMut<'_>,
     mut take: impl FnMut(OwnedFd),
 ) -> rustix::io::Result<(usize, bool)> {
     let mut space = [MaybeUninit::uninit(); CONTROL_LEN];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received =
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let received = rustix::net::recvmsg(socket, &mut [room], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             rights.for_each(&mut take);

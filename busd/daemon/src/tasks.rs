@@ -2,6 +2,7 @@
 
 mod accept;
 mod backoff;
+mod batching;
 mod bell;
 mod feeds;
 mod hand_over;
@@ -89,6 +90,7 @@ impl Daemon {
         match errand {
             Errand::Retry(peer) => drop(spawn_local(output::retry(self.clone(), peer))),
             Errand::Retire(peer) => drop(spawn_local(peer::retire(self.clone(), peer))),
+            Errand::Batch => drop(spawn_local(batching::attend(self.clone()))),
             Errand::Wind => self.wound.notify_one(),
             Errand::Changed => reload::soon(self),
             Errand::Load => drop(spawn_local(reload::load(self.clone()))),
@@ -203,6 +205,7 @@ async fn serve(
     if let Some(network) = &daemon.network {
         network.begin(&daemon).await?;
     }
+    busway_loader::release_memory();
     ready()?;
     if is_resumed {
         tracing::info!("busd {} has taken over", env!("CARGO_PKG_VERSION"));

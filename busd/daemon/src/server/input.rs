@@ -237,7 +237,7 @@ impl Server {
 
         // The core reaches every connection while it works, so the inbox steps out of this one.
         let mut inbox = mem::take(&mut connection.inbox);
-        let (descriptors, lane) = (inbox.descriptors.len(), connection.lane);
+        let (descriptors, lane, earlier) = (inbox.descriptors.len(), connection.lane, self.peers.messages);
         self.peers.speaker = Some(peer);
         self.peers.queue_repairs();
         let mut dispatch_all = || {
@@ -268,6 +268,7 @@ impl Server {
             connection.inbox = inbox;
         }
         self.count_unclaimed(peer, taken.descriptors > 0);
+        self.count_pipelined(peer, self.peers.messages - earlier);
         outcome
     }
 

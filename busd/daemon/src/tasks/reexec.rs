@@ -179,6 +179,7 @@ fn execute(
     state.write(&keep, &mut file)?;
     successor.map_or(Ok(()), Successor::activate)?;
     log::catch_up();
+    crate::sys::scheduling::batch(false);
 
     let descriptors = || keep.descriptors.iter().copied().chain([file.as_raw_fd()]);
     descriptors().for_each(|number| crate::sys::process::bequeath(number, true));
