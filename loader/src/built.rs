@@ -16,4 +16,11 @@ impl Built {
             _ => { Err(Cause::NotBuilt) }
         }
     }
+
+    /// Does nothing. Without the feature, it tells the optimiser that the code around it is never reached.
+    #[inline(always)]
+    pub(crate) fn witness(&self) {
+        #[cfg(not(feature = "bpf"))]
+        match self.0 {}
+    }
 }

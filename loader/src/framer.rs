@@ -48,7 +48,7 @@ pub enum Remainder {
 }
 
 pub struct Framer {
-    _built: Built,
+    built: Built,
     mailboxes: Mapping<Mailbox, MAILBOXES>,
     sockets: SockHash<MapData, u64>,
     numbers: HashMap<MapData, u64, u32>,
@@ -73,7 +73,7 @@ impl Framer {
     fn from_handles(mut handles: impl Iterator<Item = OwnedFd>) -> io::Result<Self> {
         let mut next = || handles.next().ok_or_else(too_few);
         Ok(Self {
-            _built: Built::check().map_err(io::Error::other)?,
+            built: Built::check().map_err(io::Error::other)?,
             mailboxes: Mapping::new(next()?.as_fd())?,
             sockets: typed(next()?)?,
             numbers: typed(next()?)?,
@@ -152,6 +152,7 @@ impl Framer {
 
     /// The number of the next such mailbox. It rings again for what comes after this call.
     pub fn rung(&mut self) -> Option<u32> {
+        self.built.witness();
         let number = u32::from_ne_bytes(*self.bell.next()?.first_chunk()?);
         self.mailboxes.get(number as usize)?.rung.store(0);
         Some(number)

@@ -31,7 +31,7 @@ pub enum Probed {
 }
 
 pub struct Kernel {
-    _built: Built,
+    pub(crate) built: Built,
     control: Mapping<Control, 1>,
     cells: Mapping<Cell, LANES>,
     hits: Mapping<Hits, FEW_RULES>,
@@ -56,7 +56,7 @@ impl Kernel {
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(|| io::Error::other("too few descriptors for the maps"));
         Ok(Self {
-            _built: Built::check().map_err(io::Error::other)?,
+            built: Built::check().map_err(io::Error::other)?,
             sockets: typed(next()?)?,
             inventory: Inventory::unpack(next()?)?,
             control: Mapping::new(next()?.as_fd())?,
@@ -77,6 +77,7 @@ impl Kernel {
     }
 
     pub fn control(&self) -> &Control {
+        self.built.witness();
         &self.control[0]
     }
 
@@ -84,6 +85,7 @@ impl Kernel {
     ///
     /// If the lane is not below [`LANES`].
     pub fn cell(&self, lane: LaneId) -> &Cell {
+        self.built.witness();
         &self.cells[lane.0 as usize]
     }
 
@@ -134,6 +136,7 @@ impl Kernel {
 
     /// Goes on with a large table of rules, which is empty. The generation must be odd until it has them all.
     pub fn open_annex(&mut self, maps: [OwnedFd; 2]) -> io::Result<()> {
+        self.built.witness();
         let mut annex = Annex::open(maps, &mut self.rules)?;
         self.control().has_annex.store(1);
         annex.small.clear();
@@ -192,6 +195,7 @@ impl Kernel {
     }
 
     pub fn silence_doorbell(&mut self) {
+        self.built.witness();
         while self.doorbell.next().is_some() {}
     }
 }

@@ -3,6 +3,7 @@
 //! The kernel does not say, and walking 100,000 keys would stall the bus. Only the daemon changes these maps, so
 //! the kernel's answers to its changes add up to the count.
 
+use crate::Built;
 use aya::Pod;
 use aya::maps::{HashMap, IterableMap, Map, MapData, MapError};
 use std::io::ErrorKind;
@@ -12,16 +13,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 const ONLY_NEW: u64 = 1;
 
 pub struct Table<K, V> {
+    built: Built,
     map: HashMap<MapData, K, V>,
     len: usize,
 }
 
 impl<K: Pod, V: Pod> Table<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {
+        self.built.witness();
         self.map.get(key, 0).ok()
     }
 
     pub fn insert(&mut self, key: K, value: V) -> Result<(), MapError> {
+        self.built.witness();
         match self.map.insert(key, value, ONLY_NEW) {
             Err(MapError::SyscallError(error)) if error.io_error.kind() == ErrorKind::AlreadyExists => {
                 self.map.insert(key, value, 0)
@@ -31,6 +35,7 @@ impl<K: Pod, V: Pod> Table<K, V> {
     }
 
     pub fn remove(&mut self, key: &K) -> Result<(), MapError> {
+        self.built.witness();
         self.map.remove(key).map(|()| self.len -= 1)
     }
 
@@ -52,6 +57,7 @@ impl<K: Pod, V: Pod> TryFrom<Map> for Table<K, V> {
 
     fn try_from(map: Map) -> Result<Self, MapError> {
         let map = HashMap::try_from(map)?;
-        Ok(Self { len: map.keys().count(), map })
+        let built = Built::check().map_err(|cause| MapError::IoError(std::io::Error::other(cause)))?;
+        Ok(Self { built, len: map.keys().count(), map })
     }
 }

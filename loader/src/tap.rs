@@ -31,6 +31,7 @@ impl Deref for MappedRing {
 impl Kernel {
     /// Gives this router a ring that an earlier one has filled. It waits as [`Programs::open_tap`] does.
     pub fn adopt_tap(&mut self, slot: u32, ring: BorrowedFd<'_>) -> io::Result<()> {
+        self.built.witness();
         let ring = MapData::from_fd(ring.try_clone_to_owned()?).map_err(system_error)?;
         self.taps.insert(slot, &ring, 0).map_err(system_error)
     }

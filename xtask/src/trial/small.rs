@@ -12,9 +12,9 @@ use crate::privileges::Privileges;
 /// A little above what it has, to notice growth. docs/building.md says what stands in the way of less.
 const MOST_BYTES: usize = 3_000_000;
 
-/// What gives away code that the linker should have dropped: the source files of aya's loader in its panics, and a
-/// section's name in the objects.
-const TRACES: [&str; 2] = ["/aya-obj-", ".BTF.ext"];
+/// What gives away code that the linker should have dropped: aya's source files in its panics, a system call's
+/// name in its errors, and a section's name in the objects.
+const TRACES: [&str; 4] = ["/aya-0", "/aya-obj-", "bpf_map_update_elem", ".BTF.ext"];
 
 pub fn try_it(work: &Path) -> Result<String> {
     let flags = ["--locked", "--profile=small", "--package=busway-daemon", "--no-default-features"];
