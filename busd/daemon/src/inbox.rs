@@ -49,6 +49,8 @@ pub struct Inbox {
     received: u64,
     /// The messages that begin before this many bytes have lost their descriptors.
     stripped: u64,
+    /// The buffer is what one read brought, and nothing has been taken out of it.
+    is_fresh: bool,
 }
 
 /// Its part of the [state](crate::state).
@@ -73,7 +75,13 @@ impl Inbox {
 
     pub fn restore(saved: SavedInbox, kept: &mut Kept) -> Result<Self, Damaged> {
         let descriptors = kept.fds(&saved.descriptors)?.into_iter().map(crate::closing::received).collect();
-        Ok(Self { bytes: saved.bytes, descriptors, received: saved.received, stripped: saved.stripped })
+        Ok(Self {
+            bytes: saved.bytes,
+            descriptors,
+            received: saved.received,
+            stripped: saved.stripped,
+            is_fresh: false,
+        })
     }
 
     /// Reads one turn's share. Short messages come through a buffer that all peers share.
@@ -88,6 +96,7 @@ impl Inbox {
             let rest = self.read(BATCH, max_descriptors, |inbox| {
                 let (count, is_whole) =
                     sys::receive_some(&socket, &mut scratch[..BATCH], &mut inbox.descriptors)?;
+                inbox.is_fresh = inbox.bytes.capacity() == 0;
                 inbox.bytes.extend_from_slice(&scratch[..count]);
                 Ok((count, is_whole))
             })?;
@@ -172,10 +181,13 @@ impl Inbox {
         if len > max_len {
             return Err(InputError::TooLong(len, max_len));
         }
-        let Some(message) = self.bytes.get(..len) else { return Ok(None) };
+        if self.bytes.len() < len {
+            return Ok(None);
+        }
         // A message may wait long in a queue, and must not pin much more than itself.
-        let message = if len < BATCH {
-            let copy = Bytes::copy_from_slice(message);
+        let is_alone = std::mem::take(&mut self.is_fresh) && self.bytes.capacity() == len;
+        let message = if len < BATCH && !is_alone {
+            let copy = Bytes::copy_from_slice(&self.bytes[..len]);
             self.bytes.advance(len);
             copy
         } else {
