@@ -59,10 +59,9 @@ impl Ahead {
         Ok(())
     }
 
-    /// Looks ahead no more. Returns whether there is something to [catch up](Self::catch_up) with.
+    /// Looks ahead no more. The first call tells whether there is something to [catch up](Self::catch_up) with.
     pub fn stop(&mut self) -> bool {
-        self.is_stopped = true;
-        self.given > 0
+        !core::mem::replace(&mut self.is_stopped, true) && self.given > 0
     }
 
     #[inline]

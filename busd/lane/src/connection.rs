@@ -127,7 +127,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Prepares for a fork, after which either process may read.
+    /// Prepares for a fork, after which either process may read. A copy that comes unprepared gives no `lane`: what
+    /// it has looked at is its parent's to take.
     pub fn share(&mut self, lane: impl FnOnce() -> Option<RawFd>) {
         if self.ahead.stop()
             && let Some(lane) = lane()

@@ -90,14 +90,18 @@ impl<T> ForkLock<T> {
     }
 }
 
+/// Prepares the connections for a copy of this process.
+pub fn share_connections() {
+    if may_read_table() {
+        slot::all().for_each(|slot| slot.share(|| slot.lane()));
+    }
+}
+
 extern "C" fn before_fork() {
-    // An unadopted copy may hold the locks of threads that it did not inherit.
-    let knows_descriptors = may_read_table();
+    // This also adopts a copy, which may hold the locks of threads that it did not inherit.
+    share_connections();
     for slot in slot::all() {
-        if let Ok(mut guard) = slot.state.lock.lock() {
-            if let Some(connection) = guard.as_mut().filter(|_| knows_descriptors) {
-                connection.share(|| slot.lane());
-            }
+        if let Ok(guard) = slot.state.lock.lock() {
             core::mem::forget(guard);
             slot.state.held_for_fork.store(true, SeqCst);
         }
@@ -120,6 +124,7 @@ extern "C" fn in_child() {
             // SAFETY: no other thread came along, so a guard of theirs is never used.
             unsafe { slot.state.lock.force_unlock() };
         }
+        slot.share(|| None);
     }
     if let Some(adopted) = ADOPTED.get() {
         adopted.store(1, SeqCst);

@@ -117,6 +117,15 @@ impl Slot {
         result
     }
 
+    /// See [`Connection::share`].
+    pub fn share(&self, lane: impl FnOnce() -> Option<RawFd>) {
+        if let Ok(mut state) = self.state.lock.lock()
+            && let Some(connection) = state.as_mut()
+        {
+            connection.share(lane);
+        }
+    }
+
     /// One of the lane socket's numbers. It stays that while the caller holds the lock.
     pub fn lane(&self) -> Option<RawFd> {
         let is_ours = |fd| table::get(fd).is_some_and(|slot| ptr::eq(slot, self));

@@ -52,6 +52,10 @@ unsafe extern "C" fn syscall(
             call(first as usize, last as usize, flags.cast_unsigned() as usize) as c_int
         })
         .into(),
+        libc::SYS_clone | libc::SYS_clone3 => {
+            crate::process::share_connections();
+            call(a, b, c)
+        }
         _ => call(a, b, c),
     }
 }

@@ -3,10 +3,10 @@
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use busway_tests::{Message, Process, scaled};
+use busway_tests::{Client, Message, Process, scaled};
 
 use crate::host::Host;
-use crate::peer::{note, text};
+use crate::peer::{Peer, note, text};
 use crate::sys::*;
 use crate::{Scenario, scenarios};
 
@@ -16,6 +16,7 @@ pub const ALL: &[Scenario] = scenarios![
     a_daemonising_child_keeps_the_lane,
     parent_and_child_can_take_turns,
     parent_and_child_can_take_turns_in_reading_messages_that_wait_together,
+    a_child_that_comes_unannounced_and_forks_takes_none_of_its_parents_messages,
     a_child_gets_a_lane_of_its_own,
     a_fork_during_another_threads_writes_leaves_no_lock_held,
     the_next_program_inherits_neither_socket,
@@ -85,20 +86,41 @@ fn parent_and_child_can_take_turns(host: &Host) {
     }
 }
 
-fn parent_and_child_can_take_turns_in_reading_messages_that_wait_together(host: &Host) {
-    let (peer, mut client) = (host.peer(), host.client());
+const WORDS: [&str; 5] = ["first", "second", "third", "fourth", "fifth"];
+
+/// A peer for which [`WORDS`] wait, by another number than its first.
+fn peer_with_waiting_messages(host: &Host, client: &mut Client) -> Peer {
+    let peer = host.peer();
     let moved = peer.at(number(c!(dup(peer.fd))));
     c!(close(peer.fd)).unwrap();
-    let words = ["first", "second", "third", "fourth", "fifth"];
-    words.iter().for_each(|&word| _ = client.send(note(&peer.name, word)));
+    WORDS.iter().for_each(|&word| _ = client.send(note(&peer.name, word)));
     client.sync();
-    for turn in words.chunks(2) {
-        assert_eq!(text(&moved.receive()), turn[0]);
-        reap(in_child(c!(fork()), || {
-            turn[1..].iter().for_each(|&word| assert_eq!(text(&moved.receive()), word))
-        }));
+    moved
+}
+
+fn assert_next_are(peer: &Peer, words: &[&str]) {
+    words.iter().for_each(|&word| assert_eq!(text(&peer.receive()), word));
+}
+
+fn parent_and_child_can_take_turns_in_reading_messages_that_wait_together(host: &Host) {
+    let mut client = host.client();
+    for fork in FORKS {
+        let peer = peer_with_waiting_messages(host, &mut client);
+        for (own, childs) in WORDS.chunks(2).map(|turn| turn.split_at(1)) {
+            assert_next_are(&peer, own);
+            reap(in_child(fork(), || assert_next_are(&peer, childs)));
+        }
+        host.expect_inline(&peer, &mut client);
     }
-    host.expect_inline(&moved, &mut client);
+}
+
+fn a_child_that_comes_unannounced_and_forks_takes_none_of_its_parents_messages(host: &Host) {
+    let mut client = host.client();
+    let peer = peer_with_waiting_messages(host, &mut client);
+    assert_next_are(&peer, &WORDS[..1]);
+    reap(in_child(c!(_Fork()), || reap(in_child(c!(fork()), || {}))));
+    assert_next_are(&peer, &WORDS[1..]);
+    host.expect_inline(&peer, &mut client);
 }
 
 fn a_child_gets_a_lane_of_its_own(host: &Host) {

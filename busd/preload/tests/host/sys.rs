@@ -234,3 +234,8 @@ pub fn await_sleepers() {
         states.flatten().filter(|state| !state.contains(") S ")).count() == 1
     });
 }
+
+unsafe extern "C" {
+    /// Runs no handlers, and passes no hook.
+    pub fn _Fork() -> pid_t;
+}
