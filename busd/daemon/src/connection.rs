@@ -93,8 +93,6 @@ pub struct Connection {
     pub named: bool,
     /// It has been sent something since the last flush.
     pub touched: bool,
-    /// That includes something that it asked for, such as a broadcast.
-    pub listens: bool,
     /// A task retries its output for as long as this is set.
     pub stall: Option<Stall>,
 }
@@ -129,7 +127,6 @@ impl Connection {
             descriptors_since: None,
             named: false,
             touched: false,
-            listens: false,
             stall: None,
         }
     }

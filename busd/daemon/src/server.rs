@@ -11,6 +11,7 @@ mod input;
 mod inspect;
 mod leave;
 mod news;
+mod pacemakers;
 mod peers;
 mod pipelining;
 mod quota;

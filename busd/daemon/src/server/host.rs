@@ -33,9 +33,8 @@ impl Peers {
     }
 
     /// Queues a message, and says whether it is one to charge for.
-    fn enqueue(&mut self, to: PeerId, message: &Outgoing, is_asked_for: bool) -> bool {
+    fn enqueue(&mut self, to: PeerId, message: &Outgoing) -> bool {
         let Some((connection, lanes)) = self.touch(to) else { return false };
-        connection.listens |= is_asked_for;
         let (earlier, size) = (connection.outbox.backlog(), message.size());
         if let Some(lanes) = lanes {
             lanes.taps.note_recipient(message, connection.account.name.as_deref(), earlier.bytes == 0);
@@ -57,11 +56,17 @@ impl Peers {
 
 impl Host for Peers {
     fn send(&mut self, to: PeerId, message: &Outgoing) {
-        self.enqueue(to, message, false);
+        self.enqueue(to, message);
     }
 
     fn send_charged(&mut self, to: PeerId, message: &Outgoing, cause: Cause) {
-        if self.enqueue(to, message, matches!(cause, Cause::Asked(_)))
+        if matches!(cause, Cause::Asked(_))
+            && self.speaker != Some(to)
+            && let Some(listener) = self.connections.get(&to)
+        {
+            self.pacemakers.note(self.messages, listener.outbox.backlog().bytes, to);
+        }
+        if self.enqueue(to, message)
             && let Some((route, connection)) = self.route(to, cause).zip(self.connections.get(&to))
         {
             self.ledger.charge(route, message.size(), &connection.outbox);

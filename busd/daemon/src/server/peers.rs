@@ -1,6 +1,7 @@
 //! All connections and their lanes, and the rest of what the core reaches through its host.
 
 use super::Errand;
+use super::pacemakers::Pacemakers;
 use super::ration::Ration;
 use super::timers::Timers;
 use crate::connection::{Connection, Stall};
@@ -13,7 +14,7 @@ use crate::ledger::Ledger;
 use crate::watch::Watcher;
 use busway_core::{Backlog, PeerId, Token};
 use busway_shared::lane::{Cell, LaneId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::VecDeque;
 
 pub struct Peers {
@@ -33,6 +34,7 @@ pub struct Peers {
     pub must_yield: bool,
     /// The peers that have been sent something since the last flush, and what they had queued before.
     pub touched: Vec<(PeerId, Backlog)>,
+    pub pacemakers: Pacemakers,
     /// Whose message the core was last given.
     pub speaker: Option<PeerId>,
     pub budget: Budget,
@@ -59,6 +61,7 @@ impl Peers {
             messages: 0,
             must_yield: false,
             touched: Vec::new(),
+            pacemakers: Pacemakers::default(),
             speaker: None,
             budget: Budget::of_this_process(),
             queued_descriptors: 0,
@@ -116,13 +119,10 @@ impl Peers {
     /// Writes what was queued since the last call. The sender of `input` is charged for what has to wait.
     pub fn flush_touched(&mut self, input: Option<(PeerId, Backlog)>) {
         let mut touched = std::mem::take(&mut self.touched);
-        let (mut left, mut quickest) = (Vec::new(), None);
+        let (mut left, pacemakers) = (Vec::new(), self.pacemakers.take());
         for (peer, earlier) in touched.drain(..) {
             let Some(connection) = self.connections.get_mut(&peer) else { continue };
             connection.touched = false;
-            if std::mem::take(&mut connection.listens) && input.is_some_and(|(sender, _)| sender != peer) {
-                quickest = quickest.into_iter().chain([(earlier.bytes, peer)]).min();
-            }
             let added = combine(connection.outbox.backlog(), earlier, usize::saturating_sub);
             // A full socket tells when it has room again.
             let outcome =
@@ -140,7 +140,7 @@ impl Peers {
         let Some((sender, taken)) = input else { return };
         self.count_unfinished(sender);
         if !left.is_empty() {
-            self.charge(sender, taken, left, quickest.map(|(_, listener)| listener));
+            self.charge(sender, taken, left, &pacemakers);
         }
     }
 
@@ -150,13 +150,13 @@ impl Peers {
         sender: PeerId,
         taken: Backlog,
         mut left: Vec<(PeerId, Backlog)>,
-        quickest: Option<PeerId>,
+        pacemakers: &FxHashSet<PeerId>,
     ) {
         // A client may write all its calls before it reads an answer.
         left.retain(|&(peer, amount)| peer != sender && amount.bytes > 0);
         let sum =
             left.iter().fold(Backlog::default(), |sum, &(_, one)| combine(sum, one, usize::saturating_add));
-        self.slow(sender, &left, quickest);
+        self.slow(sender, &left, pacemakers);
         let Some(debt) = self.connections.get(&sender).map(|sender| &sender.debt) else { return };
         let charge = debt.charge(combine(sum, taken, usize::min));
         if debt.reaches(self.max_incoming) {

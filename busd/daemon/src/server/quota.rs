@@ -6,6 +6,7 @@ use crate::connection::{Connection, hang_up};
 use crate::inbox::SCRATCH_LEN;
 use crate::ledger::{Holder, Route};
 use busway_core::{Backlog, Cause, Limits, PeerId, Resource, Usage};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Instant;
@@ -58,13 +59,13 @@ impl Peers {
     }
 
     /// Puts off a sender's input if it outruns a reader. `left` is what it has just added to each queue. Of its
-    /// listeners only the `quickest` counts, so that a slow one costs the others nothing.
-    pub fn slow(&mut self, sender: PeerId, left: &[(PeerId, Backlog)], quickest: Option<PeerId>) {
+    /// listeners only the `pacemakers` count.
+    pub fn slow(&mut self, sender: PeerId, left: &[(PeerId, Backlog)], pacemakers: &FxHashSet<PeerId>) {
         let Some(connection) = self.connections.get_mut(&sender) else { return };
         let now = Instant::now();
         let strains = left.iter().filter_map(|&(to, added)| {
             let route = self.ledger.latest((sender, connection.credentials.uid), to)?;
-            (!matches!(route.cause, Cause::Asked(_)) || quickest == Some(to)).then_some(())?;
+            (!matches!(route.cause, Cause::Asked(_)) || pacemakers.contains(&to)).then_some(())?;
             Some((route, self.ledger.strain(route, now)? * added.bytes as f64))
         });
         if let Some((route, bytes)) = strains.max_by(|one, other| one.1.total_cmp(&other.1))
