@@ -86,7 +86,10 @@ fn close_aside(descriptor: OwnedFd) {
 impl Pool {
     /// Without a thread the descriptors stay open, until one comes free or the next close can start one.
     fn keep_one_free(&mut self) {
-        let start = || std::thread::Builder::new().name("closer".into()).stack_size(STACK_LEN).spawn(work);
+        let start = || {
+            sys::scheduling::batch(false);
+            std::thread::Builder::new().name("closer".into()).stack_size(STACK_LEN).spawn(work)
+        };
         if self.free == 0 && self.threads < MAX_THREADS && start().is_ok() {
             self.threads += 1;
             self.free += 1;

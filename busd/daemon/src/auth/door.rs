@@ -44,7 +44,7 @@ impl Door {
 
     /// An empty list of mechanisms stands for all.
     pub fn new(guid: &str, listed: &[Mechanism], allow_anonymous: bool, owner: Option<Account>) -> Rc<Self> {
-        let mut mechanisms = vec![Mechanism::External, Mechanism::CookieSha1, Mechanism::Anonymous];
+        let mut mechanisms = Mechanism::ALL.to_vec();
         mechanisms.retain(|one| listed.is_empty() || listed.contains(one));
         let guid = guid.to_owned();
         Rc::new(Self {
@@ -86,7 +86,7 @@ impl Door {
             let _turn = turn;
             keyring::cookie(&directory).map_err(|error| format!("cannot use {directory:?}: {error:#}"))
         };
-        let outcome = tokio::task::spawn_blocking(fetch).await.ok()?;
+        let outcome = crate::aside::aside(fetch).await.ok()?;
         if let (false, Err(why)) = (self.failing.replace(outcome.is_err()), &outcome) {
             tracing::warn!("rejecting DBUS_COOKIE_SHA1: {why}");
         }
