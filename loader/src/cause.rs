@@ -74,10 +74,7 @@ impl Cause {
     pub(crate) fn from_load(error: &(dyn Error + 'static)) -> Self {
         let chain = || std::iter::successors(Some(error), |&error| error.source());
         let errno = chain().find_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error());
-        // A verifier's log is long, and ends in the reason and a line of statistics.
-        let text = error.to_string();
-        let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
-        let mut detail = lines[lines.len().saturating_sub(4)..].join(" / ");
+        let mut detail = last_lines(&error.to_string(), 4);
         if let Some(errno) = errno {
             detail = format!("{detail}: {}", io::Error::from_raw_os_error(errno));
         }
@@ -92,6 +89,12 @@ impl Cause {
 fn is_too_old(release: &str) -> bool {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok());
     numbers.next().zip(numbers.next()).is_some_and(|version| version < OLDEST_KERNEL)
+}
+
+/// As one line. A verifier's log is long, and ends in the reason and a line of statistics.
+pub(crate) fn last_lines(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+    lines[lines.len().saturating_sub(count)..].join(" / ")
 }
 
 #[cfg(test)]

@@ -116,9 +116,7 @@ impl FeedFilter {
     fn handles(&self) -> io::Result<Handles> {
         let mut handles = Vec::new();
         for name in [BOARD, FILTERS] {
-            let (_, map) =
-                self.ebpf.map(name).and_then(inventory::open).ok_or_else(|| io::Error::other(name))?;
-            handles.push(map.fd().as_fd().try_clone_to_owned()?);
+            handles.push(inventory::descriptor(&self.ebpf, name)?);
         }
         handles.extend([self.anchor.inventory(&self.ebpf, &[FILTER])?, self.anchor.get(1)?]);
         for group in 0..=TOPICS {

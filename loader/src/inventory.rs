@@ -101,6 +101,12 @@ pub(crate) fn row(name: &str, kind: &str, map: &MapData) -> io::Result<MapRow> {
     Ok((name.into(), info.id(), kind.into(), -1, info.max_entries(), memory(map.fd().as_fd())))
 }
 
+/// A copy of the descriptor of an object's map.
+pub(crate) fn descriptor(ebpf: &Ebpf, map: &str) -> io::Result<OwnedFd> {
+    let (_, data) = ebpf.map(map).and_then(open).ok_or_else(|| io::Error::other(map))?;
+    data.fd().as_fd().try_clone_to_owned()
+}
+
 /// A map's type, as `bpftool` calls it, and its data.
 pub(crate) fn open(map: &Map) -> Option<(&'static str, &MapData)> {
     Some(match map {

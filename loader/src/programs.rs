@@ -11,7 +11,7 @@ use busway_shared::lane::maps::SINKS;
 use rustix::net::Shutdown;
 use std::error::Error;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 /// Built by `cargo xtask build-bpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../busway.bpf.o");
@@ -153,11 +153,7 @@ impl Programs {
     /// The daemon keeps all that the lanes need, so that they outlive the helper. The kernel empties the gate's slot,
     /// and the sockets' holder, when their last descriptor is closed.
     fn handles(&self) -> io::Result<Handles> {
-        let map = |name: &str| {
-            let (_, data) =
-                self.ebpf.map(name).and_then(inventory::open).ok_or_else(|| io::Error::other(name))?;
-            data.fd().as_fd().try_clone_to_owned()
-        };
+        let map = |name| inventory::descriptor(&self.ebpf, name);
         let first = [self.anchor.get(SOCKETS), self.anchor.inventory(&self.ebpf, &[ROUTER, INJECTOR])];
         let injector = [&self.injector.near, &self.injector.far].map(OwnedFd::try_clone);
         let kept = (1..self.anchor.0.len()).filter(|&at| at != SOCKETS).map(|at| self.anchor.get(at));

@@ -68,11 +68,9 @@ impl Traffic {
     /// An error is one line that ends in the kernel's reason.
     pub fn load(needs: Needs) -> std::result::Result<Self, String> {
         Self::try_load(needs).map_err(|error| {
-            // A verifier's log is long, and ends in the reason and a line of statistics.
             let chain = std::iter::successors(Some::<&dyn Error>(&*error), |&error| error.source());
             let text = chain.map(|error| format!("{error}\n")).collect::<String>();
-            let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
-            lines[lines.len().saturating_sub(5)..].join(" / ")
+            crate::cause::last_lines(&text, 5)
         })
     }
 

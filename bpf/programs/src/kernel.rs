@@ -1,7 +1,7 @@
 //! Facts about sockets and their writers that no helper gives, read from the kernel's own structures.
 
+use crate::probe::read;
 use crate::write::Write;
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_get_current_task;
 use busway_shared::lane::Switches;
 use busway_shared::lane::maps::Offsets;
@@ -25,13 +25,6 @@ static PARSER_OFFSET: u32 = 0;
 
 /// `sk_user_data` keeps flags in its low bits.
 const USER_DATA_FLAGS: usize = 7;
-
-#[inline(always)]
-fn read<T>(base: *const u8, offset: &u32) -> Option<T> {
-    // SAFETY: the helper fails on a bad address, and `T` is a number or a pointer. The offset is read as
-    // volatile because the compiler believes that it is 0.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(core::ptr::read_volatile(offset) as usize).cast()).ok() }
-}
 
 /// The socket that [`Write::aim`] chose.
 #[inline(always)]

@@ -12,9 +12,11 @@ mod kernel;
 mod maps;
 mod multicast;
 mod permit;
+mod probe;
 mod repeat;
 mod resolve;
 mod router;
+mod runtime;
 mod tap;
 mod write;
 
@@ -49,14 +51,4 @@ fn busway_parser(context: SkBuffContext) -> u32 {
 #[stream_verdict]
 fn busway_verdict(context: SkBuffContext) -> u32 {
     framer::judge(Segment::new(&context))
-}
-
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "license")]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-/// Never linked in: the build refuses an object that can panic.
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    loop {}
 }

@@ -16,6 +16,9 @@
 /// Added to the path of the bus's socket to name the listener that hands out lanes.
 pub const SUFFIX: &str = ".inline";
 
+/// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
+pub const MAX_DESCRIPTORS: usize = 253;
+
 /// The version of this protocol.
 pub const VERSION: u8 = 1;
 

@@ -134,7 +134,7 @@ impl Bus {
 
     /// Whether a peer is root or the bus's own user.
     pub(crate) fn is_privileged(&self, peer: PeerId) -> bool {
-        let uid = self.peers.get(peer).and_then(|peer| peer.credentials.uid);
+        let uid = self.peers.uid(peer);
         uid.is_some_and(|uid| uid == 0 || Some(uid) == self.settings.credentials.uid)
     }
 
@@ -153,7 +153,7 @@ impl Bus {
     }
 
     pub(crate) fn unprivileged(&self, peer: PeerId, method: &'static str) -> Error {
-        let uid = self.peers.get(peer).and_then(|peer| peer.credentials.uid);
+        let uid = self.peers.uid(peer);
         Error::Unprivileged {
             method,
             caller: self.unique_name(peer).unwrap_or_default().into(),

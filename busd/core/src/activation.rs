@@ -207,6 +207,12 @@ impl Bus {
         Ok(())
     }
 
+    /// Whether the bus itself would have to start this service as a user that its file does not name.
+    fn lacks_user(&self, service: &Service) -> bool {
+        let by_systemd = service.systemd_service.is_some() && self.settings.systemd_activation;
+        service.user.is_none() && self.settings.service_helper && !by_systemd
+    }
+
     fn begin_start(
         &mut self,
         name: &str,
@@ -225,7 +231,7 @@ impl Bus {
                 );
                 Starter::Systemd(unit)
             }
-            Some(Service { user: None, .. }) if self.settings.service_helper => return Err(Error::NoUser),
+            Some(service) if self.lacks_user(&service) => return Err(Error::NoUser),
             Some(service) => {
                 host.note(cause, &format_args!("Activating service name='{name}'"));
                 let environment = &self.activation.environment;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use busway_shared::frame::field;
 use busway_shared::validate::Validator;
+use busway_shared::wire::MAX_DESCRIPTORS;
 use bytes::Bytes;
 
 use crate::activation::Activation;
@@ -28,9 +29,6 @@ use crate::route::Letter;
 use crate::tap::Taps;
 use crate::watch::Watchers;
 use crate::{Backlog, Cause, Credentials, Descriptor, Host, PeerId, Quotas, Settings, Token};
-
-/// The most descriptors that Linux passes with one write (`SCM_MAX_FD`).
-const MAX_DESCRIPTORS: usize = 253;
 
 /// How many bytes of answers a peer may collect on top of a full queue and still make calls. Beyond that, the
 /// bus could only choose between unbounded memory and calls that are never answered.

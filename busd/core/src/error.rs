@@ -200,8 +200,10 @@ pub(crate) enum Error {
     ReadOnlyProperty(&'static str, &'static str),
 }
 
-const FAILED: &str = "org.freedesktop.DBus.Error.Failed";
-const LIMITS_EXCEEDED: &str = "org.freedesktop.DBus.Error.LimitsExceeded";
+pub(crate) const DISCONNECTED: &str = "org.freedesktop.DBus.Error.Disconnected";
+pub(crate) const FAILED: &str = "org.freedesktop.DBus.Error.Failed";
+pub(crate) const INVALID_ARGS: &str = "org.freedesktop.DBus.Error.InvalidArgs";
+pub(crate) const LIMITS_EXCEEDED: &str = "org.freedesktop.DBus.Error.LimitsExceeded";
 
 impl Error {
     /// Takes any name and text, and makes of them what a valid message can carry.
@@ -251,7 +253,7 @@ impl Error {
             | Self::RequestDriver(_)
             | Self::ReleaseInvalid(_)
             | Self::ReleaseUnique(_)
-            | Self::ReleaseDriver => "org.freedesktop.DBus.Error.InvalidArgs",
+            | Self::ReleaseDriver => INVALID_ARGS,
             Self::UnknownMethod(_) | Self::UnknownPeerMethod | Self::UnaddressedCall { .. } => {
                 "org.freedesktop.DBus.Error.UnknownMethod"
             }

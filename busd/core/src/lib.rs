@@ -52,7 +52,7 @@ pub use inspect::{CallNote, Filed, Inspect, Loaded, Passage, PeerReport, Prospec
 pub use peer::{Credentials, PeerId};
 pub use pool::Workload;
 pub use quota::{Cause, Excess, FREE_QUEUE, Quota, Quotas, Resource, Room, Shortage, Usage};
-pub use rule::split_rule;
+pub use rule::{join_rule, split_rule};
 pub use service::Service;
 pub use settings::{Limits, Settings};
 pub use tap::{TapId, TapOrder, TapRule};

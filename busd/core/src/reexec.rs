@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
+use crate::error::{Error, FAILED};
 use crate::marshal::Writer;
 use crate::message::Asker;
 use crate::{Bus, Host};
@@ -33,9 +33,7 @@ impl Bus {
         match outcome {
             Ok(()) if asker.waits => self.send_return(asker, "", Writer::default(), None, host),
             Ok(()) => {}
-            Err(why) => {
-                self.send_error(asker, &Error::foreign("org.freedesktop.DBus.Error.Failed", why), host)
-            }
+            Err(why) => self.send_error(asker, &Error::foreign(FAILED, why), host),
         }
     }
 }

@@ -14,6 +14,10 @@ use zbus::{Address, Connection, DynamicType, Message, Type, fdo};
 pub const DRIVER: &str = busway_capture::BUS;
 pub const DRIVER_PATH: &str = "/org/freedesktop/DBus";
 
+pub const BUSWAY: &str = "org.busway.Bus1";
+pub const SHAPER: &str = "org.busway.Shaper1";
+pub const SHAPER_PATH: &str = "/org/busway/Shaper1";
+
 pub const SESSION_VARIABLE: &str = "DBUS_SESSION_BUS_ADDRESS";
 const SYSTEM_VARIABLE: &str = "DBUS_SYSTEM_BUS_ADDRESS";
 

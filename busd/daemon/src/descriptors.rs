@@ -6,8 +6,8 @@
 
 use crate::connection::Stall;
 use crate::sys;
+use busway_shared::wire::MAX_DESCRIPTORS;
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn of_this_process() -> Self {
-        let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
-        Self { open_files: limit.unwrap_or(usize::MAX) }
+        Self { open_files: crate::process::descriptor_limit().try_into().unwrap_or(usize::MAX) }
     }
 
     /// How many a queue may hold and still take a message, while all queues together hold `total`. It shrinks as
@@ -38,12 +37,12 @@ impl Budget {
 
     /// How many may wait in all inboxes together for the rest of their message.
     pub fn unclaimed(self) -> usize {
-        (self.open_files / 8).max(sys::MAX_DESCRIPTORS)
+        (self.open_files / 8).max(MAX_DESCRIPTORS)
     }
 
     /// The default of a user's quota: half of what all queues may hold, and at least one message's worth.
     pub fn of_user(self) -> usize {
-        (self.open_files / 6).max(sys::MAX_DESCRIPTORS)
+        (self.open_files / 6).max(MAX_DESCRIPTORS)
     }
 
     /// The default of a user's quota on connections, each of which takes a descriptor.

@@ -13,8 +13,7 @@ use busway_loader::{Datagram, Inventory, Publisher, Receipt};
 use busway_shared::feed::{Header, Members, Scan, Topics, WINDOW};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
-use rustix::process::{Resource, getrlimit};
+use rustix::net::{Shutdown, sockopt};
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -54,7 +53,7 @@ pub struct Feeds {
 impl Feeds {
     /// Adds a feed without rules, on the helper's socket if there is one. Returns the subscriber's socket.
     pub fn open(&mut self, slot: usize, filtered: Option<OwnedFd>) -> io::Result<OwnedFd> {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = crate::process::descriptor_limit();
         if self.feeds.len() as u64 >= limit / 8 {
             return Err(io::Error::other(format!(
                 "feeds have used up their share of busd's {limit} descriptors"
@@ -238,8 +237,7 @@ impl Feeds {
 
 /// The daemon's end, and the subscriber's, which cannot write.
 fn unix_pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (ours, theirs) =
-        rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let (ours, theirs) = crate::sys::packet_pair()?;
     rustix::net::shutdown(&ours, Shutdown::Read)?;
     // The kernel doubles the size, after cutting it to net.core.wmem_max. Signals get half of the most it gives.
     sockopt::set_socket_send_buffer_size(&ours, WINDOW)?;

@@ -19,8 +19,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use busway_loader::{Cause, Framer, Handles, Kernel, Publisher};
 use busway_shared::tap::TAPS;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::SendFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use std::cell::Cell;
 use std::io;
@@ -119,7 +119,7 @@ impl Helper {
         patience: Duration,
     ) -> Result<(Self, Views)> {
         Cause::rule_out()?;
-        let (channel, theirs) = channel()?;
+        let (channel, theirs) = sys::packet_pair()?;
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0("busd")
@@ -192,10 +192,6 @@ impl Helper {
 /// An answer that must have so many descriptors.
 pub fn exactly<const N: usize>(answer: Answer) -> Result<[OwnedFd; N], String> {
     answer?.try_into().map_err(|_| "the helper answered with something else than it was asked for".into())
-}
-
-fn channel() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
-    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
 fn answer(channel: &OwnedFd) -> io::Result<Answer> {

@@ -15,7 +15,7 @@ mod tables;
 mod taps;
 mod watchers;
 
-pub use quota::{FIRST_REGULAR_UID, Quota};
+pub use quota::Quota;
 pub use refusal::{Refusal, Refusals};
 pub use saved::SavedLanes;
 pub use settle::Settled;

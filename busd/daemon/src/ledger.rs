@@ -7,8 +7,8 @@
 mod tests;
 
 use crate::debt::combine;
-use crate::lane::FIRST_REGULAR_UID;
 use crate::outbox::Outbox;
+use crate::privileges::FIRST_REGULAR_UID;
 use busway_core::{Backlog, Cause, Excess, FREE_QUEUE, PeerId, Quotas, Resource, Shortage};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};

@@ -19,7 +19,6 @@ use busway_core::saved::{Fd, Keep, Kept};
 use busway_shared::wire;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
 /// The longest name that libdbus connects to. The kernel's bound, 107, leaves room for [`wire::SUFFIX`].
@@ -224,8 +223,7 @@ fn remove_socket(path: &Path) -> io::Result<()> {
 }
 
 fn random_name() -> Result<String> {
-    let mut random = [0; 8];
-    getrandom(&mut random, GetRandomFlags::empty()).context("cannot choose a name for the socket")?;
+    let random = crate::sys::random::<8>().context("cannot choose a name for the socket")?;
     Ok(format!("dbus-{}", hex::encode(random)))
 }
 

@@ -31,11 +31,11 @@ impl Network {
         match *self {}
     }
 
-    pub async fn suspend(&self, _: &Rc<Daemon>) -> Result<()> {
+    pub async fn suspend(&self) -> Result<()> {
         match *self {}
     }
 
-    pub fn resume(&self, _: &Rc<Daemon>) {
+    pub fn resume(&self) {
         match *self {}
     }
 

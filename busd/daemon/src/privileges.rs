@@ -12,6 +12,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::{fmt, io};
 
+/// Users below this are system accounts.
+pub const FIRST_REGULAR_UID: u32 = 1000;
+
 /// An account, with all that the bus ever needs to know of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Account {

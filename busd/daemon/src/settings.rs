@@ -70,7 +70,7 @@ pub fn reloadable(config: &Config) -> (Settings, Limits) {
         max_message: set.count(Limit::MaxMessageSize, max_message).min(max_message),
         max_message_descriptors: set
             .count(Limit::MaxMessageUnixFds, DEFAULT_MESSAGE_DESCRIPTORS)
-            .min(sys::MAX_DESCRIPTORS),
+            .min(busway_shared::wire::MAX_DESCRIPTORS),
         // Unless told to, the bus lets no client that does not read stop a sender. Each queue has its own bound.
         max_incoming: Backlog {
             bytes: set.count(Limit::MaxIncomingBytes, usize::MAX),

@@ -27,7 +27,7 @@ use crate::state::Origin;
 use crate::tasks::{self, Entrance, Surroundings};
 use crate::watch::Watcher;
 use crate::{installed, network, notify, process, quotas, settings};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use busway_config::{Config, Listen, Mechanism, Own};
 use descriptors::Reports;
 use fork::Parent;
@@ -110,10 +110,6 @@ struct Plan {
 impl Plan {
     fn new(options: &Options, config: &Config) -> Result<Self> {
         let listen = options.address.clone().map_or_else(|| config.listen(), |one| Ok(vec![one]))?;
-        ensure!(
-            !listen.is_empty(),
-            "there is nowhere to listen: add <listen> to the configuration, or pass --address"
-        );
         let user = config.user.as_deref().map(Account::named).transpose();
         let user = user.context("cannot run as the configuration's <user>")?;
         let own = options.own()?;

@@ -8,6 +8,7 @@ pub mod signals;
 
 use crate::closing;
 use busway_core::{Credentials, Descriptor};
+use busway_shared::wire::MAX_DESCRIPTORS;
 use bytes::BytesMut;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -21,9 +22,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-
-/// The most descriptors that the kernel passes in one call.
-pub const MAX_DESCRIPTORS: usize = 253;
 
 const CONTROL_LEN: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
@@ -91,6 +89,12 @@ fn receive_each(
         }
     }
     Ok((received.bytes, !received.flags.contains(ReturnFlags::CTRUNC)))
+}
+
+/// Two connected sockets that keep the bounds of what is written.
+pub fn packet_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType};
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
 pub fn is_unix(socket: impl AsFd) -> io::Result<bool> {

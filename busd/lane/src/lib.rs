@@ -36,6 +36,7 @@ mod stream;
 pub mod sys;
 
 pub use blocking::{Endpoint, receive, send};
+pub use busway_shared::wire::MAX_DESCRIPTORS;
 pub use connection::{Ancillary, Connection};
 pub use handover::{Listener, Request};
 pub use incoming::Incoming;

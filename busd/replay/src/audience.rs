@@ -9,8 +9,8 @@ use anyhow::Result;
 use busway_capture::Header;
 use lru::LruCache;
 
+use crate::TABLE;
 use crate::stage::{Id, Stage};
-use crate::{TABLE, rule};
 
 /// A longer path or argument is left out, so that the rule stays within the 1,024 bytes that a bus takes.
 const LONGEST: usize = 120;
@@ -47,8 +47,9 @@ impl Audience {
             ("path", signal.path.filter(short)),
             ("arg0", argument.filter(short)),
         ];
-        let rule =
-            |count| rule::join(keys.iter().take(count).filter_map(|&(key, value)| Some((key, value?))));
+        let rule = |count| {
+            busway_core::join_rule(keys.iter().take(count).filter_map(|&(key, value)| Some((key, value?))))
+        };
         let broad_rule = rule(2);
         let mut broad = self.0.pop(&broad_rule).unwrap_or_default();
         let spurned = subscribe(stage, &broad_rule, &mut broad.holders, &(recipients - &broad.choosy))?;

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
 use anyhow::{Context, Result, bail};
-use busway_lane::sys::MAX_RIGHTS;
 use busway_lane::{Ancillary, Endpoint, Errno, RawFd, Stream};
+use busway_shared::wire::MAX_DESCRIPTORS;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use zbus::Address;
 use zbus::address::transport::{Transport, UnixSocket};
@@ -67,7 +67,7 @@ impl Link {
     pub fn write(&self, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<usize> {
         match self {
             Self::Unix(stream) => {
-                let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_RIGHTS))];
+                let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
                 let mut control = SendAncillaryBuffer::new(&mut room);
                 if !fds.is_empty() {
                     control.push(SendAncillaryMessage::ScmRights(fds));

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use busway_capture::{BUS, Header, Kind, Record};
-use busway_lane::sys::MAX_RIGHTS;
 use busway_shared::frame::Frame;
 use busway_shared::validate::Validator;
+use busway_shared::wire::MAX_DESCRIPTORS;
 use lru::LruCache;
 
 use crate::audience::Audience;
@@ -119,7 +119,7 @@ impl Player {
         let bytes = padded.as_deref().unwrap_or(record.bytes);
         let is_valid = self.validator.check(bytes).is_ok()
             && message.kind != Kind::Unknown
-            && message.unix_fds.unwrap_or(0) as usize <= MAX_RIGHTS;
+            && message.unix_fds.unwrap_or(0) as usize <= MAX_DESCRIPTORS;
         // From here on, `is_whole` covers the body too.
         let message = Header { is_whole: !is_cut, ..Header::parse(bytes).unwrap_or(message) };
         match message.sender.filter(|sender| is_valid && is_unique(sender)) {

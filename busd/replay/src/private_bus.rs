@@ -26,11 +26,11 @@ const LAUNCHER: &str = "dbus-broker-launch";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 /// dbus-broker 33 multiplies a connection's limits by the connections of a user, in 32 bits. Hence the odd figure.
-const LIMITS: [(&str, u32); 10] = [
+const LIMITS: [(&str, u64); 10] = [
     ("max_completed_connections", 16_384),
     ("max_connections_per_user", 16_383),
-    ("max_message_size", 128 << 20),
-    ("max_message_unix_fds", 253),
+    ("max_message_size", busway_shared::frame::MAX_MESSAGE),
+    ("max_message_unix_fds", busway_shared::wire::MAX_DESCRIPTORS as u64),
     ("max_incoming_bytes", 1_000_000_000),
     ("max_outgoing_bytes", 1_000_000_000),
     ("max_outgoing_unix_fds", 4096),

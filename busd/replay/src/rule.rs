@@ -5,11 +5,6 @@ use busway_capture::BUS;
 
 use crate::is_unique;
 
-pub fn join<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let pair = |(key, value): (&str, &str)| format!("{key}='{}'", value.replace('\'', r"'\''"));
-    pairs.into_iter().map(pair).collect::<Vec<_>>().join(",")
-}
-
 /// Replaces the unique names that the bus compares with its own. Those in the arguments of a peer's signal stay,
 /// as they do in that signal.
 pub fn translate(text: &str, mut rename: impl FnMut(&str) -> Result<String>) -> Result<String> {
@@ -25,7 +20,11 @@ pub fn translate(text: &str, mut rename: impl FnMut(&str) -> Result<String>) -> 
             is_changed = true;
         }
     }
-    Ok(if is_changed { join(pairs.iter().map(|(key, value)| (*key, value.as_str()))) } else { text.into() })
+    Ok(if is_changed {
+        busway_core::join_rule(pairs.iter().map(|(key, value)| (*key, value.as_str())))
+    } else {
+        text.into()
+    })
 }
 
 #[cfg(test)]

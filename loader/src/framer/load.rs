@@ -1,7 +1,7 @@
 //! Loading the framer, beside a router that works. Its failure costs nothing else.
 
 use super::{Framer, self_test};
-use crate::inventory::open;
+use crate::inventory::descriptor;
 use crate::{Cause, Inventory, Kernel, Network};
 use aya::maps::SockHash;
 use aya::programs::SkSkb;
@@ -10,7 +10,7 @@ use rustix::fs::MemfdFlags;
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 /// In the order in which [`Framer::open`] takes them. The list of the programs follows.
 const MAPS: [&str; 4] = ["MAILBOXES", "FRAMED", "MAILBOX_OF", "BELL"];
@@ -59,11 +59,7 @@ fn attach(ebpf: &mut Ebpf) -> Result<(), Box<dyn Error>> {
 }
 
 fn handles(ebpf: &Ebpf) -> io::Result<Vec<OwnedFd>> {
-    let descriptor = |name| {
-        let (_, data) = ebpf.map(name).and_then(open).ok_or_else(|| io::Error::other(name))?;
-        data.fd().as_fd().try_clone_to_owned()
-    };
     // The router's inventory has all the object's maps.
     let programs = Inventory { maps: Vec::new(), ..Inventory::of(ebpf, &PROGRAMS)? };
-    MAPS.into_iter().map(descriptor).chain([programs.pack()]).collect()
+    MAPS.into_iter().map(|name| descriptor(ebpf, name)).chain([programs.pack()]).collect()
 }

@@ -4,16 +4,12 @@ use super::Kernel;
 use crate::Inventory;
 use crate::sys::Plain;
 use busway_shared::lane::maps::{Decision, Name, Rule, RuleKey, SINKS};
-use busway_shared::lane::{Atomic, Hits, Journal, Members};
+use busway_shared::lane::{Atomic, Hits, Journal};
 use std::os::fd::BorrowedFd;
 
 impl Kernel {
     pub fn name(&self, hash: u64) -> Option<Name> {
         self.names.get(&hash).map(|name| name.0)
-    }
-
-    pub fn pool(&self, hash: u64) -> Option<Members> {
-        self.pools.get(&hash).map(|members| members.0)
     }
 
     pub fn rule(&self, key: RuleKey) -> Option<Rule> {

@@ -4,19 +4,23 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+#[path = "../probe.rs"]
+mod probe;
 #[path = "../repeat.rs"]
 mod repeat;
+#[path = "../runtime.rs"]
+mod runtime;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_F_RDONLY_PROG};
 use aya_ebpf::btf_maps::{Array, HashMap, ProgramArray};
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_get_socket_cookie;
 use aya_ebpf::macros::{btf_map, socket_filter};
 use aya_ebpf::programs::SkBuffContext;
 use busway_shared::feed::{Board, Filter, MAX_DATAGRAM, MAX_FEEDS, Offsets, WINDOW, kind};
 use busway_shared::source::{Source, Words};
 use core::arch::asm;
+use probe::read;
 
 #[btf_map]
 static FEED_BOARD: Array<[u64; size_of::<Board>() / 8], 1, { BPF_F_MMAPABLE as usize }> = Array::new();
@@ -90,13 +94,6 @@ fn has_room(packet: &SkBuffContext) -> Option<bool> {
     Some(unread as usize + cost <= WINDOW.min(buffer as usize / 2))
 }
 
-#[inline(always)]
-fn read<T>(base: *const u8, offset: &u32) -> Option<T> {
-    // SAFETY: the helper fails on a bad address, and `T` is a number or a pointer. The offset is read as
-    // volatile because the compiler believes that it is 0.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(core::ptr::read_volatile(offset) as usize).cast()).ok() }
-}
-
 /// The board's copy of the signal. A socket filter could read its packet only through a call for each word.
 #[derive(Clone, Copy)]
 struct Message<'a>(&'a [u8; MAX_DATAGRAM + 8]);
@@ -126,14 +123,4 @@ impl Source for Message<'_> {
     fn repeat<T>(self, state: &mut T, step: impl Fn(&mut T) -> bool) {
         repeat::repeat(state, step);
     }
-}
-
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "license")]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-/// Never linked in: the build refuses an object that can panic.
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    loop {}
 }

@@ -12,9 +12,9 @@ pub fn class(packet: &mut Packet) -> (Class, bool) {
     }
     let class = Class::by_kind(packet);
     let mut shapes = maps::setting(Setting::Shapes);
-    // Only a flow that names a port can take SSH or DNS off the floor. Those have the shapes from 4 on.
+    // Only a flow that names a port can take SSH or DNS off the floor.
     if class == Class::CONTROL || class == Class::SSH {
-        shapes &= !0xf;
+        shapes &= !Shape::PORTLESS;
     }
     for rank in 0..Shape::COUNT {
         let shape = Shape::ranked(rank);

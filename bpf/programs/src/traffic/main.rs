@@ -10,6 +10,8 @@ mod classify;
 mod frame;
 mod guard;
 mod maps;
+#[path = "../runtime.rs"]
+mod runtime;
 
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
 use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_redirect};
@@ -104,14 +106,4 @@ fn select(context: &TcContext) -> Option<u32> {
 fn now() -> u64 {
     // SAFETY: the helper has no argument.
     unsafe { bpf_ktime_get_ns() }
-}
-
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "license")]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-/// Never linked in: the build refuses an object that can panic.
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    loop {}
 }

@@ -45,7 +45,12 @@ pub enum Decline {
     Flood,
 }
 
+const _: () = assert!(Decline::ALL.len() <= Decline::COUNTERS);
+
 impl Decline {
+    /// The length of an array with a place for each reason.
+    pub const COUNTERS: usize = 32;
+
     /// Every reason with its name, in the order of the counters.
     pub const ALL: [(Self, &'static str); 22] = [
         (Self::Frame, "frame"),

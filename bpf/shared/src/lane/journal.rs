@@ -30,7 +30,7 @@ struct Call {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Journal {
-    declines: [u64; 32],
+    declines: [u64; Decline::COUNTERS],
     /// By reply slot.
     calls: [Call; SLOTS],
 }
@@ -45,11 +45,11 @@ impl Journal {
 
     #[inline(always)]
     pub fn count_decline(&mut self, reason: Decline) {
-        self.declines[wrap::<32>(reason as usize)] += 1;
+        self.declines[wrap::<{ Decline::COUNTERS }>(reason as usize)] += 1;
     }
 
     pub fn declines(&self, reason: Decline) -> u64 {
-        self.declines[wrap::<32>(reason as usize)]
+        self.declines[wrap::<{ Decline::COUNTERS }>(reason as usize)]
     }
 
     /// Notes a call that has filled its slot. `now` is in nanoseconds.

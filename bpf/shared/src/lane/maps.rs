@@ -78,7 +78,7 @@ pub struct Control {
     pub target: Word,
     pub order: Word,
     pub answer: Word,
-    declines: [Word; 32],
+    declines: [Word; Decline::COUNTERS],
     /// The calls to pools for which the router chose the member.
     pub dispatched: Word,
     pub multicast: Multicast,
@@ -100,7 +100,7 @@ pub struct Multicast {
 impl Control {
     #[inline(always)]
     pub fn count_decline(&self, reason: Decline) {
-        self.declines[wrap::<32>(reason as usize)].add(1);
+        self.declines[wrap::<{ Decline::COUNTERS }>(reason as usize)].add(1);
     }
 
     pub fn forget_declines(&self) {
@@ -108,11 +108,11 @@ impl Control {
     }
 
     pub fn set_declines(&self, reason: Decline, count: u64) {
-        self.declines[wrap::<32>(reason as usize)].store(count);
+        self.declines[wrap::<{ Decline::COUNTERS }>(reason as usize)].store(count);
     }
 
     pub fn declines(&self, reason: Decline) -> u64 {
-        self.declines[wrap::<32>(reason as usize)].load()
+        self.declines[wrap::<{ Decline::COUNTERS }>(reason as usize)].load()
     }
 
     #[inline(always)]

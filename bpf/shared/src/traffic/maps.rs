@@ -29,7 +29,7 @@ pub enum Setting {
     HostMask,
 }
 
-pub const SETTINGS: usize = 6;
+pub const SETTINGS: usize = Setting::HostMask as usize + 1;
 
 /// The indices of `VERDICTS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub enum Verdict {
     Malformed,
 }
 
-pub const VERDICTS: usize = 4;
+pub const VERDICTS: usize = Verdict::Malformed as usize + 1;
 
 /// The indices of `STAGES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +149,8 @@ impl Shape {
     pub const REMOTE_PORT: u32 = 4;
     pub const LOCAL_PORT: u32 = 8;
     pub const COUNT: u32 = 16;
+    /// The bits in [`Setting::Shapes`] of the shapes that name no port.
+    pub const PORTLESS: u64 = (1 << Self::REMOTE_PORT) - 1;
 
     /// Shapes with more fields come first, and among equals those with the fields of higher value.
     #[inline(always)]

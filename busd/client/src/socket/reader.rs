@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use busway_lane::Incoming;
-use busway_lane::sys::MAX_RIGHTS;
+use busway_lane::MAX_DESCRIPTORS;
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recv, recvmsg};
 use zbus::connection::socket::ReadHalf;
@@ -88,7 +88,7 @@ impl Sockets {
 
     /// The bus wrote them before their token, so they are there.
     fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_RIGHTS))];
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let received = recvmsg(&self.unix, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)?;

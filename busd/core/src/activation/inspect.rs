@@ -52,8 +52,10 @@ impl Bus {
         let start = self.activation.starts.get(name);
         start.map_or(Ok(()), |start| start.backlog.check_room(&self.settings.limits))?;
         self.check_waiting_room(name, self.charge_for(letter.from, size))?;
-        let by_systemd = |it: &Service| it.systemd_service.is_some() && self.settings.systemd_activation;
-        let lacks_user = |it: &Service| it.user.is_none() && self.settings.service_helper && !by_systemd(it);
-        if start.is_none() && service.is_some_and(lacks_user) { Err(Error::NoUser) } else { Ok(()) }
+        if start.is_none() && service.is_some_and(|it| self.lacks_user(it)) {
+            Err(Error::NoUser)
+        } else {
+            Ok(())
+        }
     }
 }

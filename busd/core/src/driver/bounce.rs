@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use busway_shared::frame::field;
 use bytes::Bytes;
 
-use crate::error::{Error, Violation};
+use crate::error::{Error, LIMITS_EXCEEDED, Violation};
 use crate::message::{Asker, Message};
 use crate::reply::Pending;
 use crate::{Bus, Host, PeerId};
@@ -32,7 +32,7 @@ impl Bus {
             outcome => return outcome,
         }
         let message = Message::validate(&bytes, &mut self.validator).map_err(Violation::Invalid)?;
-        let error = Error::foreign("org.freedesktop.DBus.Error.LimitsExceeded", NO_ROOM);
+        let error = Error::foreign(LIMITS_EXCEEDED, NO_ROOM);
         let to = (message.text(field::DESTINATION))
             .and_then(|name| self.addressee(name, (Some(from), &message), host));
         host.refused(from, to, &error);

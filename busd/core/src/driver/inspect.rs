@@ -13,7 +13,7 @@ use busway_shared::frame::kind;
 
 use super::{Call, Interface, NAME, PATH, method, monitoring};
 use crate::access::Target;
-use crate::error::Error;
+use crate::error::{Error, INVALID_ARGS};
 use crate::marshal::Writer;
 use crate::message::Header;
 use crate::{Bus, PeerId};
@@ -37,7 +37,7 @@ pub(super) const INTERFACE: Interface = Interface {
 };
 
 pub(super) fn invalid(text: &str) -> Error {
-    Error::foreign("org.freedesktop.DBus.Error.InvalidArgs", text)
+    Error::foreign(INVALID_ARGS, text)
 }
 
 impl Bus {

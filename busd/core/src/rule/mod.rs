@@ -15,6 +15,8 @@ use busway_shared::validate::{ARGUMENTS, Syntax};
 
 use crate::error::{Error, Quote};
 
+pub use text::join_rule;
+
 /// Why a text is no match rule.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Malformed {

@@ -8,15 +8,30 @@ use busway_shared::rule::Condition;
 
 use super::{Rule, kind_name};
 
+/// The reverse of [`split_rule`](super::split_rule).
+pub fn join_rule<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    pairs.into_iter().map(|(key, value)| Pair(key, value).to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// A key and its value.
+struct Pair<'a>(&'a str, &'a str);
+
+impl fmt::Display for Pair<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(key, value) = self;
+        if value.contains('\'') {
+            return write!(f, "{key}='{}'", value.replace('\'', r"'\''"));
+        }
+        write!(f, "{key}='{value}'")
+    }
+}
+
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut separator = "";
         let mut pair = |key: &str, value: &str| {
             f.write_str(std::mem::replace(&mut separator, ","))?;
-            if value.contains('\'') {
-                return write!(f, "{key}='{}'", value.replace('\'', r"'\''"));
-            }
-            write!(f, "{key}='{value}'")
+            Pair(key, value).fmt(f)
         };
         if let Some(kind) = self.kind {
             pair("type", kind_name(kind))?;

@@ -17,9 +17,6 @@ use crate::notation::words;
 use crate::output;
 use crate::survey::{self, Directory, INSPECT};
 
-/// Rules cannot see further.
-const MAX_ARGUMENTS: usize = 64;
-
 /// Holds the place of an argument that is no text, and equals nothing that a rule would ask for.
 const NO_TEXT: &str = "\u{1}not text\u{1}";
 
@@ -189,7 +186,9 @@ impl Content {
             Value::Path(path) => ('o', path),
             _ => ('s', NO_TEXT.to_owned()),
         };
-        let (signature, arguments) = body.0.into_iter().take(MAX_ARGUMENTS).map(text).unzip();
+        // Rules cannot see further.
+        let (signature, arguments) =
+            body.0.into_iter().take(busway_shared::validate::ARGUMENTS).map(text).unzip();
         Ok(Question {
             kind: kind.into(),
             path: Some(object),

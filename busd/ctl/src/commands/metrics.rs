@@ -15,7 +15,7 @@ use heck::ToSnakeCase;
 use zbus::{Connection, OwnedVariant};
 
 use self::family::{Family, Kind};
-use crate::bus::{Bus, ask_busway};
+use crate::bus::{BUSWAY, Bus, ask_busway};
 use crate::output;
 use crate::watch::{self, Limits, Selection, Watch};
 
@@ -58,8 +58,7 @@ impl Metrics {
 }
 
 async fn counters(connection: &Connection) -> Result<Vec<Family>> {
-    let status =
-        ask_busway::<BTreeMap<String, OwnedVariant>>(connection, "org.busway.Bus1", "GetStatus", &());
+    let status = ask_busway::<BTreeMap<String, OwnedVariant>>(connection, BUSWAY, "GetStatus", &());
     let status = status.await.map_err(|error| anyhow!("cannot get the bus's status: {error}"))?;
     Ok(status.into_iter().flatten().filter_map(|(key, value)| of_status(&key, value)).collect())
 }

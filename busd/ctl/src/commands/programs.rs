@@ -5,12 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::bus::{Bus, ask_busway};
+use crate::bus::{Bus, SHAPER, SHAPER_PATH, ask_busway};
 use crate::output::{self, Table};
 use crate::survey::{self, INSPECT};
-
-const SHAPER: &str = "org.busway.Shaper1";
-const SHAPER_PATH: &str = "/org/busway/Shaper1";
 
 #[derive(clap::Args)]
 pub struct Programs {}

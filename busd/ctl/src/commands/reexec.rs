@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use zbus::connection::Builder;
 use zbus::fdo;
 
-use crate::bus::{Bus, ask_busway, standard};
+use crate::bus::{BUSWAY, Bus, ask_busway, standard};
 
 #[derive(clap::Args)]
 pub struct Reexec {}
@@ -17,7 +17,7 @@ impl Reexec {
             // Without a limit on the call: loading programs can take minutes, and the bus bounds each step itself.
             let connection =
                 &bus.reach(async |address| Ok(Builder::address(address.clone()).build().await?)).await?;
-            let error = match ask_busway::<()>(connection, "org.busway.Bus1", "Reexecute", &()).await {
+            let error = match ask_busway::<()>(connection, BUSWAY, "Reexecute", &()).await {
                 Ok(Some(())) => return Ok(ExitCode::SUCCESS),
                 Ok(None) => bail!(
                     "this bus cannot be re-executed: it is not Busway, or too old; only a restart replaces it"

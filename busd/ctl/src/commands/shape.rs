@@ -7,15 +7,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use self::status::{Guard, Status};
 use crate::bus::Bus;
-use crate::notation::words::duration;
+use crate::notation::words::{duration, interval};
 use crate::output::{self, BAD, Cell, Table};
-
-/// The shaper's own figures change no faster.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("files").multiple(true))]
@@ -32,12 +29,6 @@ pub struct Shape {
     /// The time between two samples
     #[arg(long, value_name = "SECONDS", requires = "files", value_parser = interval, default_value = "0.5")]
     interval: Duration,
-}
-
-fn interval(word: &str) -> Result<Duration> {
-    let interval = duration(word)?;
-    ensure!(interval >= SHORTEST_INTERVAL, "give at least {SHORTEST_INTERVAL:?}");
-    Ok(interval)
 }
 
 impl Shape {

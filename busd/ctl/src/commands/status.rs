@@ -11,10 +11,8 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 use zbus::{DeserializeDict, Type};
 
-use crate::bus::{Bus, DRIVER, ask_busway};
+use crate::bus::{BUSWAY, Bus, DRIVER, ask_busway};
 use crate::{output, survey};
-
-const INTERFACE: &str = "org.busway.Bus1";
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -29,7 +27,7 @@ impl Status {
             return peer::show(bus, &name).map(|()| ExitCode::SUCCESS);
         }
         let reply = bus.with_connection(async |connection| {
-            let reply = ask_busway::<Reply>(connection, INTERFACE, "GetStatus", &()).await;
+            let reply = ask_busway::<Reply>(connection, BUSWAY, "GetStatus", &()).await;
             reply.map_err(|error| anyhow!("cannot get the bus's status: {error}"))
         })?;
         let report = reply.map_or_else(Report::of_another_bus, Report::from);
@@ -182,7 +180,7 @@ mod tests {
             ("FromALaterBus", "ignored".into()),
         ]);
         status.remove(key);
-        let message = Message::signal("/", INTERFACE, "Status").build(&status)?;
+        let message = Message::signal("/", BUSWAY, "Status").build(&status)?;
         Ok(message.body().deserialize::<Reply>()?.into())
     }
 

@@ -13,11 +13,9 @@ use busway_capture::Tally;
 use self::sample::{Order, Sample};
 use self::screen::Screen;
 use crate::bus::Bus;
+use crate::notation::words::interval;
 use crate::output;
 use crate::watch::{self, Selection, Watch};
-
-/// A shorter interval would be mostly the wait for a batch.
-const SHORTEST: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Top {
@@ -35,11 +33,6 @@ pub struct Top {
     /// Print one update after another, as when the output is no terminal
     #[arg(short, long)]
     batch: bool,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    let interval = crate::notation::words::duration(text).map_err(|error| error.to_string())?;
-    if interval < SHORTEST { Err("give 100ms or more".into()) } else { Ok(interval) }
 }
 
 impl Top {

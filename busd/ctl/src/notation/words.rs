@@ -108,6 +108,12 @@ pub fn boolean(word: &str) -> Result<bool> {
     }
 }
 
+/// The time between two samples. A shorter one would be mostly the wait for a tap's batch, and the shaper's figures
+/// change no faster.
+pub fn interval(word: &str) -> Result<Duration> {
+    Some(duration(word)?).filter(|time| time.as_millis() >= 100).context("give at least 100ms")
+}
+
 /// Seconds, or numbers with units.
 pub fn duration(word: &str) -> Result<Duration> {
     let duration = match word.trim().parse() {

@@ -98,8 +98,6 @@ fn is_under(text: &str, namespace: &str, separator: char) -> bool {
 
 impl fmt::Display for Keys<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<_> =
-            self.iter().map(|(key, value)| format!("{key}='{}'", value.replace('\'', r"'\''"))).collect();
-        f.write_str(&pairs.join(","))
+        f.write_str(&busway_core::join_rule(self.iter()))
     }
 }

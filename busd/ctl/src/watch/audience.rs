@@ -136,7 +136,8 @@ impl Rules {
                 let is_addition =
                     header.member.filter(|&it| it == "AddMatch" || it == "RemoveMatch")? == "AddMatch";
                 // The bus refuses a longer one, and this is not to be copied first.
-                let text = header.strings().next().filter(|text| text.len() <= 1024)?;
+                let text =
+                    header.strings().next().filter(|text| text.len() <= busway_shared::index::MAX_RULE)?;
                 let (peer, rule) = (peer_number(header.sender?)?, Keys::parse(text)?.canonical());
                 self.change(peer, &rule, is_addition)?;
                 self.latest = Some(Change { peer, serial: header.serial, rule, is_addition });

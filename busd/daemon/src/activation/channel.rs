@@ -7,7 +7,7 @@ use super::child::Kill;
 use super::{Failure, STARTER_ADDRESS};
 use crate::state::Origin;
 use anyhow::{Context, Result};
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::net::SendFlags;
 use rustix::process::{Pid, Rlimit};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -115,8 +115,7 @@ impl AsFd for Launcher {
 
 impl Launcher {
     pub fn start(origin: &Origin, address: &str, descriptor_limit: Rlimit) -> Result<Self> {
-        let (socket, theirs) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, theirs) = crate::sys::packet_pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("busd").arg("--launcher").arg(origin.source.argument()).env(STARTER_ADDRESS, address);
         command.arg(crate::installed::argument(&origin.installed));

@@ -105,7 +105,7 @@ fn start_successor(options: &Options, anchors: [&[OwnedFd]; 2]) -> Result<Vec<Ow
     let path: &Path =
         options.installed.as_deref().context("the helper does not know where busd is installed")?;
     let program = installed::open_trusted(path)?;
-    let (channel, theirs) = super::channel()?;
+    let (channel, theirs) = sys::packet_pair()?;
     for anchor in anchors {
         sys::send(&channel, &[IoSlice::new(DONE)], anchor)?;
     }

@@ -5,6 +5,7 @@
 //! before, so that the first are fast and thousands still fit.
 
 use super::Refusal;
+use crate::privileges::FIRST_REGULAR_UID;
 use busway_core::{Quotas, Resource};
 use busway_shared::lane::{LANES, LaneId, PINNED_PER_MESSAGE};
 use std::collections::HashMap;
@@ -12,9 +13,6 @@ use std::time::{Duration, Instant};
 
 const MIN_WINDOW: u16 = 4;
 const MAX_WINDOW: u16 = 128;
-
-/// Users below this are system accounts.
-pub const FIRST_REGULAR_UID: u32 = 1000;
 
 /// How long an answer about the kernel's TCP memory is good for.
 const PRESSURE_AGE: Duration = Duration::from_secs(1);

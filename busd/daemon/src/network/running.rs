@@ -82,7 +82,7 @@ impl Network {
     }
 
     /// Brings the service to a halt at which it can be saved. The bus serves meanwhile.
-    pub async fn suspend(&self, _: &Rc<Daemon>) -> Result<()> {
+    pub async fn suspend(&self) -> Result<()> {
         if let Some(replacement) = self.replacement.take() {
             replacement.await?;
         }
@@ -96,7 +96,7 @@ impl Network {
     }
 
     /// Undoes as much of [`Self::suspend`] as has happened.
-    pub fn resume(&self, _: &Rc<Daemon>) {
+    pub fn resume(&self) {
         self.halt.take();
     }
 

@@ -50,12 +50,7 @@ enum Offence {
          to wait longer"
     )]
     PendingDescriptors(Duration),
-    #[error("it goes on with the handshake without reading the answers")]
-    Unread,
 }
-
-/// No limit of the core's covers the handshake's answers.
-const MAX_UNREAD_ANSWERS: usize = 16 * 1024;
 
 impl Server {
     /// Reads once from a peer, and deals with all that is complete. What a peer wrote before `closing` is read
@@ -207,9 +202,6 @@ impl Server {
             _ => {}
         }
         let credentials = connection.credentials.clone();
-        if connection.outbox.backlog().bytes > MAX_UNREAD_ANSWERS {
-            return Err(Offence::Unread);
-        }
         self.peers.send(peer, &Outgoing { header: answers.into(), body: Bytes::new(), descriptors: None });
 
         let progress = progress?;

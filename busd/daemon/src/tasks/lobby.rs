@@ -4,7 +4,7 @@
 //! backlog, where nobody could pass them. A seat goes to the user, and then the process, that has the fewest. One
 //! that has more than its share gives a seat up, so connections that never authenticate delay only their own kind.
 
-use crate::lane::FIRST_REGULAR_UID;
+use crate::privileges::FIRST_REGULAR_UID;
 use busway_core::PeerId;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;

@@ -60,7 +60,7 @@ async fn attempt(daemon: &Rc<Daemon>) -> Result<Infallible> {
 
     let outcome = async {
         if let Some(network) = &daemon.network {
-            network.suspend(daemon).await?;
+            network.suspend().await?;
         }
         let _deferral = defer_signals().await?;
         await_quiet(daemon).await?;
@@ -73,7 +73,7 @@ async fn attempt(daemon: &Rc<Daemon>) -> Result<Infallible> {
         daemon.stock.reactivate().await;
     }
     daemon.with(Server::unground);
-    daemon.network.iter().for_each(|network| network.resume(daemon));
+    daemon.network.iter().for_each(crate::network::Network::resume);
     Err(error)
 }
 

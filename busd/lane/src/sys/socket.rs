@@ -4,6 +4,8 @@ use core::ffi::{CStr, c_int, c_long, c_void};
 use core::marker::PhantomData;
 use core::{mem, ptr, slice};
 
+use busway_shared::wire::MAX_DESCRIPTORS;
+
 use super::{Errno, Fd, RawFd, Result, checked, descriptor};
 
 const SENDING: c_int = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
@@ -128,9 +130,6 @@ pub(crate) fn receive_with(
     Ok(Received { len, control_len: header.control_len, truncated: header.flags & libc::MSG_CTRUNC != 0 })
 }
 
-/// The kernel's limit on the descriptors of one write.
-pub const MAX_RIGHTS: usize = 253;
-
 /// One `SCM_RIGHTS` control message.
 #[repr(C)]
 pub(crate) struct Rights {
@@ -138,18 +137,18 @@ pub(crate) struct Rights {
     level: c_int,
     kind: c_int,
     // One more, so that the structure has no padding.
-    fds: [RawFd; MAX_RIGHTS + 1],
+    fds: [RawFd; MAX_DESCRIPTORS + 1],
 }
 
 impl Rights {
     const HEADER: usize = mem::offset_of!(Self, fds);
 
     pub fn empty() -> Self {
-        Self { len: 0, level: 0, kind: 0, fds: [-1; MAX_RIGHTS + 1] }
+        Self { len: 0, level: 0, kind: 0, fds: [-1; MAX_DESCRIPTORS + 1] }
     }
 
     pub fn new(fds: &[RawFd]) -> Result<Self> {
-        if fds.len() > MAX_RIGHTS {
+        if fds.len() > MAX_DESCRIPTORS {
             return Err(Errno(libc::EINVAL));
         }
         let len = if fds.is_empty() { 0 } else { Self::HEADER + size_of_val(fds) };

@@ -10,7 +10,7 @@ use super::invalid;
 use crate::access::Target;
 use crate::delivery::by_peer;
 use crate::driver::{Call, NAME, find_method, peer};
-use crate::error::Error;
+use crate::error::{DISCONNECTED, Error};
 use crate::feed::FEEDS;
 use crate::marshal::{Value, Writer, wire_len};
 use crate::message::Message;
@@ -148,7 +148,7 @@ impl Rehearsal<'_> {
             return Ok(());
         };
         let text = format!("The bus would disconnect the sender: {offence}");
-        Err(Error::foreign("org.freedesktop.DBus.Error.Disconnected", &text))
+        Err(Error::foreign(DISCONNECTED, &text))
     }
 
     fn call_driver(&mut self) -> Result<(), Error> {

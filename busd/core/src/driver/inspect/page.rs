@@ -84,7 +84,7 @@ impl Page {
 
     /// Anonymous peers have no user in common.
     fn is_kin(&self, bus: &Bus, peer: PeerId) -> bool {
-        let uid = |peer| bus.peers.get(peer)?.credentials.uid;
+        let uid = |peer| bus.peers.uid(peer);
         peer == self.asker || uid(peer).is_some_and(|one| Some(one) == uid(self.asker))
     }
 }

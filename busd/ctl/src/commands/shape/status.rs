@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use zbus::{Connection, DeserializeDict, Type, fdo};
 
-const NAME: &str = "org.busway.Shaper1";
-const PATH: &str = "/org/busway/Shaper1";
+use crate::bus::{SHAPER, SHAPER_PATH};
 
 #[derive(DeserializeDict, Serialize, Type)]
 #[zbus(signature = "a{sv}", rename_all = "PascalCase")]
@@ -68,7 +67,7 @@ pub struct Guard {
 
 impl Status {
     pub async fn get(connection: &Connection) -> Result<Self> {
-        match connection.call_method(Some(NAME), PATH, Some(NAME), "GetStatus", &()).await {
+        match connection.call_method(Some(SHAPER), SHAPER_PATH, Some(SHAPER), "GetStatus", &()).await {
             Err(zbus::Error::FDO(error))
                 if matches!(*error, fdo::Error::ServiceUnknown(_) | fdo::Error::NameHasNoOwner(_)) =>
             {

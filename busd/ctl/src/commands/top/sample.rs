@@ -5,15 +5,13 @@ use std::time::{Duration, SystemTime};
 use busway_capture::{Figures, Kind, Member, PeerFigures, Tally};
 use serde::Serialize;
 
+use crate::figures::summary::REST;
 use crate::output::{self, Cell, Table, UNKNOWN};
 use crate::survey::Process;
 use crate::watch::Watch;
 
 /// The rows of each table that text has without --full.
 const ROWS: usize = 20;
-
-/// Stands for the rows that a tally had no room for.
-const OTHERS: &str = "(others)";
 
 /// A heading that begins with `>` is that of a column of figures.
 pub const PEER_HEADINGS: [&str; 10] =
@@ -124,7 +122,7 @@ impl Sample {
             member: part(&member.name),
             rates: rates(figures),
         };
-        let others = (Kind::Unknown, Member { interface: String::new(), name: OTHERS.into() });
+        let others = (Kind::Unknown, Member { interface: String::new(), name: REST.into() });
         let peers = tally.peers.rows().into_iter().map(|(name, row)| (name.as_str(), row));
         let members =
             tally.members.rows().into_iter().chain(tally.members.rest().map(|rest| (&others, rest)));
@@ -134,7 +132,7 @@ impl Sample {
             lost: watch.lost(),
             total: rates(&total),
             inline: total.inline.map(rate),
-            peers: peers.chain(tally.peers.rest().map(|rest| (OTHERS, rest))).map(peer).collect(),
+            peers: peers.chain(tally.peers.rest().map(|rest| (REST, rest))).map(peer).collect(),
             members: members.map(member).collect(),
         }
     }

@@ -1,13 +1,12 @@
 //! A service's XML description of an object. It is a peer's text, so each of its sizes has a limit.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use busway_shared::validate::MAX_NAME;
 use roxmltree::{Document, Node, ParsingOptions};
 
 const MAX_BYTES: usize = 4 << 20;
 const MAX_ATTRIBUTES: usize = 128;
 const MAX_MEMBERS: usize = 10_000;
-/// The specification's limit for a name or a signature.
-const MAX_NAME: usize = 255;
 
 pub fn parse(xml: &str) -> Result<Document<'_>> {
     ensure!(xml.len() <= MAX_BYTES, "its description is longer than {} MiB", MAX_BYTES >> 20);

@@ -21,7 +21,7 @@ impl FromStr for Timeout {
     fn from_str(word: &str) -> Result<Self> {
         let time = if word == "infinity" { Duration::MAX } else { words::duration(word)? };
         // For busctl, 0 is the default.
-        Ok(Self(if time.is_zero() { Duration::from_secs(25) } else { time }))
+        Ok(Self(if time.is_zero() { crate::bus::TIMEOUT } else { time }))
     }
 }
 
