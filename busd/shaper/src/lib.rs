@@ -3,6 +3,8 @@
 //! Only the network helper, a process of its own, holds CAP_NET_ADMIN. The bus starts it as a [`Helper`] with the
 //! administrator's [`Plan`], and steers it through a [`Handle`].
 
+#![forbid(unsafe_code)]
+
 mod control;
 mod handle;
 mod host;

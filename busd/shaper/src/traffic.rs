@@ -50,6 +50,18 @@ pub struct Flow {
     pub remote_port: u16,
 }
 
+impl Flow {
+    pub(crate) fn is_of_one_family(&self) -> bool {
+        let [local, remote] = [self.local, self.remote].map(|end| end.and_then(specified));
+        local.zip(remote).is_none_or(|(local, remote)| local.is_ipv4() == remote.is_ipv4())
+    }
+}
+
+/// The address as packets have it, unless it stands for any.
+pub(crate) fn specified(address: IpAddr) -> Option<IpAddr> {
+    Some(address.to_canonical()).filter(|address| !address.is_unspecified())
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// All that the plan names, present or not, by name.
@@ -109,19 +121,6 @@ pub enum ClassKind {
     Ssh,
     /// The floor: TCP segments without data, on which uploads and new connections depend.
     Acks,
-}
-
-impl ClassKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Streams => "streams",
-            Self::Stream(_) => "stream",
-            Self::Background => "background",
-            Self::Control => "control",
-            Self::Ssh => "ssh",
-            Self::Acks => "acks",
-        }
-    }
 }
 
 /// Packets for the listeners, on all guarded interfaces.

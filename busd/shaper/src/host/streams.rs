@@ -8,7 +8,6 @@ use busway_loader::traffic::Traffic;
 use busway_shared::traffic::maps::{Class, FlowKey, HAS_RATE, Setting, Shape};
 use busway_shared::traffic::packet::{self, Packet};
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 pub struct Stream {
     pub class: Class,
@@ -81,10 +80,9 @@ impl Streams {
 }
 
 fn key(flow: &Flow) -> Result<(FlowKey, Shape)> {
-    let given = |end: Option<IpAddr>| end.map(|end| end.to_canonical()).filter(|end| !end.is_unspecified());
-    let (local, remote) = (given(flow.local), given(flow.remote));
+    let [local, remote] = [flow.local, flow.remote].map(|end| end.and_then(crate::traffic::specified));
     if let (Some(local), Some(remote)) = (local, remote) {
-        ensure!(local.is_ipv4() == remote.is_ipv4(), "no flow has both {local} and {remote}: use one family");
+        ensure!(flow.is_of_one_family(), "no flow has both {local} and {remote}: use one family");
     }
     let fields = [
         (local.is_some(), Shape::LOCAL),

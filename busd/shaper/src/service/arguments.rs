@@ -1,5 +1,6 @@
 //! Checks callers' arguments. An error names the argument as its interface does, and quotes little of it.
 
+use crate::traffic::specified;
 use crate::{Flow, Protocol};
 use std::net::IpAddr;
 use zbus::fdo::{Error, Result};
@@ -23,7 +24,7 @@ pub fn flow(protocol: Protocol, local: End<'_>, remote: End<'_>) -> Result<Flow>
         remote: address(remote.address)?,
         remote_port: port(remote.port)?,
     };
-    if flow.local.zip(flow.remote).is_some_and(|(local, remote)| local.is_ipv4() != remote.is_ipv4()) {
+    if !flow.is_of_one_family() {
         let (local, remote) = (local.address.0, remote.address.0);
         return Err(Error::InvalidArgs(format!("{local} and {remote} must both be IPv4 or both be IPv6")));
     }
@@ -40,11 +41,6 @@ fn address((argument, text): (&str, &str)) -> Result<Option<IpAddr>> {
     let address =
         bare.parse().map_err(|_| invalid(argument, &quote(text), "an IP address, or empty for any"))?;
     Ok(specified(address))
-}
-
-/// The address as packets have it, unless it stands for any.
-pub fn specified(address: IpAddr) -> Option<IpAddr> {
-    Some(address.to_canonical()).filter(|address| !address.is_unspecified())
 }
 
 fn port((argument, number): (&str, u32)) -> Result<u16> {

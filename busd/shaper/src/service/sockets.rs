@@ -2,7 +2,7 @@
 //!
 //! What a user other than root names is narrowed to flows that only that user's sockets can receive.
 
-use super::arguments::specified;
+use crate::traffic::specified;
 use crate::{Flow, MAX_FLOWS, Protocol};
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
@@ -50,10 +50,7 @@ fn intersection(one: &Flow, other: &Flow) -> Option<Flow> {
         remote: both(one.remote, other.remote)?,
         remote_port: both(one.remote_port, other.remote_port)?,
     };
-    flow.local
-        .zip(flow.remote)
-        .is_none_or(|(local, remote)| local.is_ipv4() == remote.is_ipv4())
-        .then_some(flow)
+    flow.is_of_one_family().then_some(flow)
 }
 
 fn dump(protocol: Protocol, family: u8, socket_id: SocketId, found: &mut Vec<(u32, Flow)>) -> io::Result<()> {
