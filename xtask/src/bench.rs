@@ -27,6 +27,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use self::policy::Policy;
@@ -108,6 +109,9 @@ pub fn main(args: &Args) -> Result<()> {
     }
     let pinned = cpu_set(&args.cpus)?;
     packages::check(PACKAGES)?;
+    // Some loads have thousands of connections.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let binaries = Binaries::get()?;
     let wanted =
         |part: &&Part| args.workloads.is_empty() || args.workloads.iter().any(|name| name == part.name);
@@ -257,12 +261,12 @@ impl Bench {
         let before = self.buses.busd.status(&self.binaries)?;
         let pid = self.buses.busd.server.0.id();
         let woken_before = usage::wakeups(pid)?;
-        let micros = time(self)?;
+        let figure = time(self)?;
         let woken = usage::wakeups(pid)?.saturating_sub(woken_before);
         let after = self.buses.busd.status(&self.binaries)?;
         let (kernel, daemon) = (after.kernel - before.kernel, after.daemon - before.daemon);
         Ok(Sample {
-            micros,
+            figure,
             wakeups: Some(woken as f64 / f64::from(count)),
             kernel_share: Some(kernel as f64 / (kernel + daemon) as f64),
         })
@@ -274,8 +278,8 @@ impl Bench {
         let status = self.signals.relay_to(&mut load)?;
         self.signals.check()?;
         ensure!(status.success(), "the load failed ({status})");
-        let mut micros = String::new();
-        load.stdout.context("no pipe from the load")?.read_to_string(&mut micros)?;
-        micros.trim().parse().with_context(|| format!("the load printed {micros:?}"))
+        let mut figure = String::new();
+        load.stdout.context("no pipe from the load")?.read_to_string(&mut figure)?;
+        figure.trim().parse().with_context(|| format!("the load printed {figure:?}"))
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value;
 
 use crate::cargo::Binaries;
@@ -72,14 +73,8 @@ impl Status {
 
 /// The D-Bus address of the socket at `path`. It needs no further escaping in XML.
 pub fn address(path: &Path) -> String {
-    let escape = |&byte: &u8| {
-        if byte.is_ascii_alphanumeric() || b"-_/.".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02x}")
-        }
-    };
-    format!("unix:path={}", path.as_os_str().as_encoded_bytes().iter().map(escape).collect::<String>())
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+    format!("unix:path={}", percent_encode(path.as_os_str().as_encoded_bytes(), RESERVED))
 }
 
 /// A directory for sockets that only this user can enter. It goes when dropped.

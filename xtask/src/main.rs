@@ -1,5 +1,7 @@
 //! `cargo xtask`: the commands that build, run, test, measure and package Busway from a checkout.
 
+#![forbid(unsafe_code)]
+
 mod bench;
 mod build_bpf;
 mod bus;

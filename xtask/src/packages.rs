@@ -1,7 +1,7 @@
 //! What the commands need from the system. Nothing is installed unless the user asked for it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -58,6 +58,16 @@ pub fn install(packages: &[&str]) -> Result<()> {
     eprintln!("xtask: installing {}", packages.join(" "));
     apt_get().arg("update").run()?;
     apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages).run()
+}
+
+/// Downloads a package into the empty directory `work`, and returns where in that its files are.
+pub fn unpack(package: &str, work: &Path) -> Result<PathBuf> {
+    eprintln!("xtask: downloading {package}");
+    Command::new("apt-get").args(["download", "-qq", package]).current_dir(work).read()?;
+    let archive = std::fs::read_dir(work)?.next().context("apt-get downloaded nothing")??.path();
+    let tree = work.join("tree");
+    Command::new("dpkg-deb").arg("--extract").args([&archive, &tree]).run()?;
+    Ok(tree)
 }
 
 fn apt_get() -> Command {

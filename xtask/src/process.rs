@@ -46,8 +46,7 @@ impl CommandExt for Command {
 
 /// Finds a program on `PATH`.
 pub fn which(program: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file())
+    which::which(program).ok()
 }
 
 /// A program's status as a shell reports it.

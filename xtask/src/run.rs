@@ -92,8 +92,7 @@ fn play(binaries: &Binaries, options: &[OsString]) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let mut command = Tethered::command(privileges);
     // A user's path often lacks `ip` and `tc`.
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    command.arg("env").arg(OsString::from_iter(["PATH=".as_ref(), &*path, ":/usr/sbin:/sbin".as_ref()]));
+    command.arg("env").arg(OsString::from_iter(["PATH=".into(), crate::packages::path_with_sbin()]));
     command.arg(OsString::from_iter([BIN_DIR.as_ref(), "=".as_ref(), binaries.dir.as_os_str()]));
     let mut example = Tethered::start(command.arg(&*XTASK).arg("playback").args(options))?;
     while example.ended()?.is_none() && !signals.wait() {}

@@ -20,6 +20,6 @@ fn measure(bench: &mut Bench) -> Result<Vec<Row>> {
         let staged::Run { sample, bus, clients, .. } = staged::run(bench, workload, route)?;
         let [of_bus, of_all] =
             [bus.cpu, bus.cpu + clients.cpu].map(|cpu| Sample::of((cpu / SECONDS).as_secs_f64() * 1e3));
-        Ok([Sample { micros: sample.micros / 1e3, ..sample }, of_bus, of_all])
+        Ok([Sample { figure: sample.figure / 1e3, ..sample }, of_bus, of_all])
     })
 }

@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn the_chart_shows_the_ratios_of_a_report_and_names_a_missing_row() {
         let taken = Route::BUSES.into_iter().zip([80.0, 40.0, 32.0, 16.0]);
-        let taken: Vec<_> = taken.map(|(route, micros)| (route, vec![Sample::of(micros)])).collect();
+        let taken: Vec<_> = taken.map(|(route, figure)| (route, vec![Sample::of(figure)])).collect();
         let results = report::json(&report::summarise("call", &taken));
         let picture = svg(&results, &[]).unwrap();
         assert!(["call", "2.50×", "1.25×", "0.50×"].iter().all(|text| picture.contains(text)), "{picture}");

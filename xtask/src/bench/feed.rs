@@ -27,17 +27,17 @@ fn measure(bench: &mut Bench, name: &'static str, kind: &'static str, count: u32
             let mut load = bench.command(workload, bench.buses.address(route));
             load.env_remove("BUSWAY_BENCH_FEED").envs((route == FEED).then_some(("BUSWAY_BENCH_FEED", "1")));
             let before = bench.buses.busd.status(&bench.binaries)?;
-            let mut micros = bench.time(&mut load)?;
+            let mut figure = bench.time(&mut load)?;
             if route == FEED {
                 let after = bench.buses.busd.status(&bench.binaries)?;
                 let gain = |key| Some(after.feeds[key].as_f64()? - before.feeds[key].as_f64()?);
                 let (delivered, lost) =
                     gain("delivered").zip(gain("lost")).context("busdctl shows no feeds")?;
                 let share = lost / (delivered + lost);
-                micros /= 1.0 - share;
+                figure /= 1.0 - share;
                 losses.push(format!("{:.1}%", share * 100.0));
             }
-            Ok(Sample { micros, wakeups: None, kernel_share: None })
+            Ok(Sample::of(figure))
         },
     )?;
     eprintln!("{name}: in each round the feeds lost {}", losses.join(" "));

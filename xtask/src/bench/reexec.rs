@@ -4,7 +4,6 @@ use std::io::Read;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
 use super::report::{self, Row, Sample};
@@ -18,14 +17,12 @@ const CROWD: Workload = Workload { kind: "crowd", count: 1000, bytes: 0, width: 
 const PAUSE: Workload = Workload { kind: "pause", count: 1, bytes: 200, width: 1 };
 
 fn measure(bench: &mut Bench, name: &'static str) -> Result<Vec<Row>> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let (mut all, mut worst) = (Vec::new(), Vec::new());
     for route in [Route::Daemon, Route::Inline] {
         let pauses = beside_a_crowd(bench, route).with_context(|| format!("on {}", route.name()))?;
         worst.push((
             route,
-            pauses.iter().copied().max_by(|a, b| a.micros.total_cmp(&b.micros)).into_iter().collect(),
+            pauses.iter().copied().max_by(|a, b| a.figure.total_cmp(&b.figure)).into_iter().collect(),
         ));
         all.push((route, pauses));
     }
@@ -48,7 +45,7 @@ fn beside_a_crowd(bench: &mut Bench, route: Route) -> Result<Vec<Sample>> {
         let mut load = bench.preloaded(PAUSE, route);
         let sample = bench.sample(load.env("BUSWAY_BENCH_BUSDCTL", bench.binaries.busdctl()), 1, route)?;
         // The processes whose wake-ups were counted at the start are gone.
-        pauses.push(Sample { micros: sample.micros / 1e3, wakeups: None, ..sample });
+        pauses.push(Sample { figure: sample.figure / 1e3, wakeups: None, ..sample });
     }
     let mut status = Command::new(bench.binaries.busdctl());
     let status = status.args(["--address", bench.buses.address(route), "status", "--json"]).read()?;

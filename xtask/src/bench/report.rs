@@ -11,16 +11,16 @@ pub const MICROS: &str = "us";
 /// One run, or the median of several. Only busd has wake-ups and a share.
 #[derive(Clone, Copy)]
 pub struct Sample {
-    /// Per operation, as are the wake-ups.
-    pub micros: f64,
+    /// In its row's unit. Times are per operation, as are the wake-ups.
+    pub figure: f64,
     pub wakeups: Option<f64>,
     /// The part of all messages that the kernel carried, from 0 to 1.
     pub kernel_share: Option<f64>,
 }
 
 impl Sample {
-    pub fn of(micros: f64) -> Self {
-        Self { micros, wakeups: None, kernel_share: None }
+    pub fn of(figure: f64) -> Self {
+        Self { figure, wakeups: None, kernel_share: None }
     }
 }
 
@@ -42,19 +42,19 @@ impl Row {
 }
 
 pub fn summarise(workload: &'static str, samples: &[(Route, Vec<Sample>)]) -> Vec<Row> {
-    let micros = |wanted: Route| {
+    let figure = |wanted: Route| {
         let (_, taken) = samples.iter().find(|(route, _)| *route == wanted)?;
-        median(taken.iter().map(|sample| sample.micros))
+        median(taken.iter().map(|sample| sample.figure))
     };
     let row = |(route, taken): &(Route, Vec<Sample>)| {
-        let own = micros(*route)?;
+        let own = figure(*route)?;
         // There is none to a figure of nothing, such as the other buses' maps.
-        let ratio = |other| micros(other).map(|other| other / own).filter(|ratio| ratio.is_normal());
+        let ratio = |other| figure(other).map(|other| other / own).filter(|ratio| ratio.is_normal());
         Some(Row {
             workload,
             route: *route,
             median: Sample {
-                micros: own,
+                figure: own,
                 wakeups: median(taken.iter().filter_map(|sample| sample.wakeups)),
                 kernel_share: median(taken.iter().filter_map(|sample| sample.kernel_share)),
             },
@@ -80,7 +80,7 @@ pub fn summarise_all<const N: usize>(
 /// Adds a row `name` to two others: how much more the second takes than the first, in percent.
 pub fn with_surcharge(mut rows: Vec<Row>, name: &'static str) -> Result<Vec<Row>> {
     let [without, with] = &rows[..] else { bail!("{name} compares two routes") };
-    let added = Sample::of((with.median.micros / without.median.micros - 1.0) * 100.0);
+    let added = Sample::of((with.median.figure / without.median.figure - 1.0) * 100.0);
     rows.extend(summarise_all([(name, "percent")], [vec![(with.route, vec![added])]]));
     Ok(rows)
 }
@@ -114,7 +114,7 @@ pub fn print_table(rows: &[Row]) {
             row.route.name(),
             &format!(
                 "{:.1}{}",
-                row.median.micros,
+                row.median.figure,
                 if row.unit == MICROS { String::new() } else { format!(" {}", row.unit) }
             ),
             &ratio(row.vs_dbus_daemon),
@@ -125,8 +125,8 @@ pub fn print_table(rows: &[Row]) {
     }
 }
 
-fn print_line([workload, route, micros, daemon, broker, wakeups, share]: [&str; 7]) {
-    let line = format!("{workload:24}{route:12}{micros:>14}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
+fn print_line([workload, route, figure, daemon, broker, wakeups, share]: [&str; 7]) {
+    let line = format!("{workload:24}{route:12}{figure:>14}{daemon:>16}{broker:>16}{wakeups:>13}{share:>11}");
     println!("{}", line.trim_end());
 }
 
@@ -134,7 +134,7 @@ pub fn json(rows: &[Row]) -> Value {
     let mut all = json!({});
     for row in rows {
         all[row.workload][row.route.name()] = json!({
-            row.unit: row.median.micros,
+            row.unit: row.median.figure,
             "vs_dbus_daemon": row.vs_dbus_daemon,
             "vs_dbus_broker": row.vs_dbus_broker,
             "wakeups": row.median.wakeups,
@@ -148,8 +148,8 @@ pub fn json(rows: &[Row]) -> Value {
 mod tests {
     use super::*;
 
-    fn samples(micros: &[f64], wakeups: Option<f64>) -> Vec<Sample> {
-        micros.iter().map(|&micros| Sample { micros, wakeups, kernel_share: None }).collect()
+    fn samples(figure: &[f64], wakeups: Option<f64>) -> Vec<Sample> {
+        figure.iter().map(|&figure| Sample { figure, wakeups, kernel_share: None }).collect()
     }
 
     #[test]

@@ -18,7 +18,7 @@ fn measure(bench: &mut Bench, name: &'static str, kind: &'static str) -> Result<
     let workload = Workload { kind, count: 1, bytes: 0, width: 100_000 };
     bench.compare(name, &[Route::Busd("busd")], |bench, route| {
         let mut load = bench.command(workload, bench.buses.address(route));
-        let micros = bench.time(load.env("BUSWAY_BENCH_BUSDCTL", bench.binaries.busdctl()))?;
-        Ok(Sample { micros, wakeups: None, kernel_share: None })
+        let figure = bench.time(load.env("BUSWAY_BENCH_BUSDCTL", bench.binaries.busdctl()))?;
+        Ok(Sample::of(figure))
     })
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::report::{self, Row, Sample};
 use super::routes::{Buses, Route};
@@ -21,8 +20,6 @@ const RULES_EACH: u32 = 20;
 const BUSD: Route = Route::Busd("busd");
 
 fn measure(bench: &mut Bench) -> Result<Vec<Row>> {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let mut rows = Vec::new();
     for (connections, [memory, joining, leaving]) in [
         (CONNECTIONS / 10, ["memory-500", "join-cpu-500", "leave-cpu-500"]),

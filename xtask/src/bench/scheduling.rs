@@ -50,7 +50,7 @@ fn switches(bench: &mut Bench, names: [&'static str; 2], kind: &'static str, cou
             let run = staged::run(bench, Workload { kind, count, bytes: 200, width: 10 }, route)?;
             renice(normal)?;
             anyhow::Ok(Sample {
-                micros: (run.bus.wakeups + run.clients.wakeups) as f64 / f64::from(count),
+                figure: (run.bus.wakeups + run.clients.wakeups) as f64 / f64::from(count),
                 ..run.sample
             })
         };

@@ -64,8 +64,8 @@ fn measure(bench: &mut Bench, name: &'static str, workload: Workload) -> Result<
     bench.compare(name, &ROUTES, |bench, route| {
         let (_, bus) = buses.iter().find(|(known, _)| *known == route).context("no such bus")?;
         let before = usage::wakeups(bus.server.0.id())?;
-        let micros = bench.time(&mut bench.command(workload, &bus.address))?;
+        let figure = bench.time(&mut bench.command(workload, &bus.address))?;
         let woken = usage::wakeups(bus.server.0.id())?.saturating_sub(before);
-        Ok(Sample { micros, wakeups: Some(woken as f64 / f64::from(workload.count)), kernel_share: None })
+        Ok(Sample { figure, wakeups: Some(woken as f64 / f64::from(workload.count)), kernel_share: None })
     })
 }

@@ -1,13 +1,12 @@
 //! dbus-broker for the tests. Debian's package would make itself the machine's own bus, so it is only unpacked.
 
 use std::path::Path;
-use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::packages;
-use crate::process::{CommandExt, which};
+use crate::process::which;
 
 /// `PATH`, with dbus-broker on it: the machine's own if it has one, or else the one in the cache.
 pub fn path(install: bool) -> Result<String> {
@@ -29,10 +28,5 @@ pub fn path(install: bool) -> Result<String> {
 fn unpack(cache: &Path, tree: &Path) -> Result<()> {
     fs::create_dir_all(cache)?;
     let work = tempfile::tempdir_in(cache)?;
-    eprintln!("xtask: downloading dbus-broker");
-    Command::new("apt-get").args(["download", "-qq", "dbus-broker"]).current_dir(&work).read()?;
-    let archive = fs::read_dir(&work)?.next().context("apt-get downloaded nothing")??.path();
-    let new = work.path().join("tree");
-    Command::new("dpkg-deb").arg("--extract").args([&archive, &new]).run()?;
-    Ok(fs::rename(new, tree)?)
+    Ok(fs::rename(packages::unpack("dbus-broker", work.path())?, tree)?)
 }

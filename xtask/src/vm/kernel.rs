@@ -65,12 +65,7 @@ impl Kernel {
     fn download(&self, cache: &Path) -> Result<()> {
         fs::create_dir_all(cache)?;
         let work = tempfile::tempdir_in(cache)?;
-        let package = format!("linux-image-{}", self.release);
-        eprintln!("xtask: downloading {package}");
-        Command::new("apt-get").args(["download", "-qq", &package]).current_dir(&work).read()?;
-        let archive = fs::read_dir(&work)?.next().context("apt-get downloaded nothing")??.path();
-        let tree = work.path().join("tree");
-        Command::new("dpkg-deb").arg("--extract").args([&archive, &tree]).run()?;
+        let tree = packages::unpack(&format!("linux-image-{}", self.release), work.path())?;
         if !tree.join("lib").exists() {
             std::os::unix::fs::symlink("usr/lib", tree.join("lib"))?;
         }
