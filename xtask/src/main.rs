@@ -17,6 +17,7 @@ mod python;
 mod run;
 mod rust_src;
 mod signals;
+mod small;
 mod test;
 mod tether;
 mod trial;
@@ -48,6 +49,8 @@ enum Task {
     Lint(lint::Args),
     /// Build the Debian package into target/dist
     Dist(dist::Args),
+    /// Build the plain bus for small boards
+    Small(small::Args),
     /// Lay out the package's files in a directory, for other packagers
     Install(install::Args),
     /// Try the package, `cargo install`, the small build and the cross builds
@@ -82,6 +85,7 @@ fn dispatch() -> Result<ExitCode> {
         Task::BuildBpf(args) => build_bpf::main(&args)?,
         Task::Lint(args) => lint::main(&args)?,
         Task::Dist(args) => dist::main(&args)?,
+        Task::Small(args) => small::main(&args)?,
         Task::Install(args) => install::main(&args)?,
         Task::Trial(args) => trial::main(&args)?,
         Task::Exchange(args) => run::exchange::main(&args)?,

@@ -23,7 +23,7 @@ const CALLS: u64 = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Install missing packages with apt-get, and rust-src if a target is missing
+    /// Install missing packages with apt-get, and rust-src
     #[arg(long)]
     install: bool,
     /// What to try [default: all]
@@ -56,7 +56,7 @@ pub fn main(args: &Args) -> Result<()> {
         let work = bus::directory()?;
         let report = match trial {
             Trial::Deb => installed::deb(work.path()).context("the Debian package"),
-            Trial::Small => small::try_it(work.path()).context("the small build"),
+            Trial::Small => small::try_it(work.path(), args.install).context("the small build"),
             Trial::Cross => cross::check(args.install),
             Trial::Cargo => installed::cargo(work.path()).context("cargo install"),
         };

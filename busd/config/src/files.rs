@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8};
 use roxmltree::{Document, ParsingOptions};
 
+use crate::encoding;
 use crate::error::{Error, Place};
 
 /// The same bound as dbus-daemon's.
@@ -52,7 +52,7 @@ impl Source {
     }
 
     pub fn new(path: &Path, bytes: &[u8]) -> Self {
-        let (text, _, malformed) = declared_encoding(bytes).unwrap_or(UTF_8).decode(bytes);
+        let (text, malformed) = encoding::decode(bytes);
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         Self {
             path: path.into(),
@@ -108,14 +108,6 @@ impl Source {
     fn breaks_before(&self, offset: usize) -> usize {
         self.breaks.partition_point(|&at| at < offset)
     }
-}
-
-/// The encoding that an XML declaration names.
-fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
-    let declaration = bytes.trim_ascii_start().strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?;
-    let (_, value) = str::from_utf8(declaration).ok()?.split_once("encoding")?;
-    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    Encoding::for_label(value.split(['"', '\'']).nth(1)?.as_bytes()).map(Encoding::output_encoding)
 }
 
 /// Turns "no such file" into `None`.

@@ -9,6 +9,7 @@
 mod account;
 mod address;
 mod element;
+mod encoding;
 mod error;
 mod files;
 mod history;

@@ -1,6 +1,8 @@
 //! Work that may block, on a thread of its own. The thread has the privileges of the one that starts it.
 
+use crate::spawn::spawn_thread;
 use std::io;
+use std::thread::Builder;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
@@ -9,7 +11,7 @@ pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static)
     let (answer, outcome) = oneshot::channel();
     let runtime = Handle::current();
     crate::sys::scheduling::batch(false);
-    std::thread::Builder::new().spawn(move || {
+    spawn_thread(Builder::new(), move || {
         let _inside = runtime.enter();
         let _ = answer.send(work());
     })?;

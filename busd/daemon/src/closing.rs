@@ -3,6 +3,7 @@
 //! Whoever closes a socket last waits out its SO_LINGER, also if it lies unread inside another. Any close of a file on
 //! FUSE waits for its server, and that of a pipe for a splice. So threads do it: a signal ends lingering, and a thread that is stuck has a successor.
 
+use crate::spawn::spawn_thread;
 use crate::sys;
 use busway_core::Descriptor;
 use nix::sys::signal::{SigEvent, SigevNotify};
@@ -11,6 +12,7 @@ use nix::time::ClockId;
 use rustix::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::Builder;
 use std::time::Duration;
 
 const MAX_THREADS: usize = 1024;
@@ -88,7 +90,7 @@ impl Pool {
     fn keep_one_free(&mut self) {
         let start = || {
             sys::scheduling::batch(false);
-            std::thread::Builder::new().name("closer".into()).stack_size(STACK_LEN).spawn(work)
+            spawn_thread(Builder::new().name("closer".into()).stack_size(STACK_LEN), work)
         };
         if self.free == 0 && self.threads < MAX_THREADS && start().is_ok() {
             self.threads += 1;

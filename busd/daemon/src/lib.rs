@@ -28,6 +28,7 @@ mod process;
 mod quotas;
 mod server;
 mod settings;
+mod spawn;
 mod startup;
 mod state;
 mod sys;

@@ -21,6 +21,7 @@ use crate::helper::{Helper, Request, exactly};
 use crate::listen::Listener;
 use crate::network::Network;
 use crate::server::{Errand, Server};
+use crate::spawn::spawn_local;
 use crate::state::Origin;
 use crate::{notify, sys};
 use accept::Reception;
@@ -37,7 +38,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::LocalSet;
 
 /// How long to wait before trying again for what the system has run out of.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);

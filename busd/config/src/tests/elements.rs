@@ -74,6 +74,7 @@ fn a_byte_order_mark_line_ends_spaces_and_comments_change_nothing() {
 }
 
 #[test]
+#[cfg(feature = "encodings")]
 fn a_file_is_read_in_the_encoding_that_it_declares() {
     let text = |encoding| {
         format!("<?xml version='1.0' encoding='{encoding}'?><busconfig><type>é</type></busconfig>")

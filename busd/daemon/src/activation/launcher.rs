@@ -11,6 +11,7 @@ use crate::aside::aside;
 use crate::installed;
 use crate::options::{Options, Source};
 use crate::privileges::{self, Account};
+use crate::spawn::spawn_local;
 use anyhow::{Context, Result};
 use busway_config::{Config, Launch};
 use nix::sys::signal::{SigSet, Signal};
@@ -25,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::LocalSet;
 
 const CHANGING_USER: CapabilitySet = CapabilitySet::SETUID.union(CapabilitySet::SETGID);
 

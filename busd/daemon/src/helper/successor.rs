@@ -3,6 +3,7 @@
 use super::{Answer, Helper, Loaded, Process, Request, Views, answer, exactly};
 use crate::aside::aside;
 use crate::installed;
+use crate::spawn::spawn_thread;
 use anyhow::{Context, Result, anyhow, ensure};
 use busway_core::saved::{Fd, Keep, Kept};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -13,6 +14,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::rc::Rc;
+use std::thread::Builder;
 use std::time::Duration;
 
 /// The bus serves meanwhile, and may be on an emulated machine.
@@ -71,7 +73,7 @@ impl Helper {
     pub fn restore(saved: SavedHelper, kept: &mut Kept) -> Result<(Self, Views)> {
         // Freeing its maps takes it a while. Without a thread it is ended here.
         let predecessor = Process(kept.fd(saved.predecessor)?);
-        let _ = std::thread::Builder::new().spawn(move || {
+        let _ = spawn_thread(Builder::new(), move || {
             let process = &predecessor;
             let _ = rustix::process::pidfd_send_signal(&process.0, Signal::KILL);
             let reap = || rustix::process::waitid(WaitId::PidFd(process.0.as_fd()), WaitIdOptions::EXITED);

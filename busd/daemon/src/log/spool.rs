@@ -3,10 +3,12 @@
 //! A pipe, a terminal, the journal and syslog all make their writer wait. So once the bus serves, each has a thread
 //! and a bounded queue. What does not fit is counted, and the log says so when it flows again.
 
+use crate::spawn::spawn_thread;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread::Builder;
 use tracing::field::{Field, Value, Visit};
 use tracing::{Dispatch, Event, Metadata, Subscriber};
 use tracing_subscriber::Layer;
@@ -69,7 +71,7 @@ impl Spool {
 
     pub fn detach(&self) -> std::io::Result<()> {
         let ((queue, lines), spool) = (sync_channel(MAX_LINES), self.clone());
-        std::thread::Builder::new().name("busd-log".into()).spawn(move || spool.write_all(&lines))?;
+        spawn_thread(Builder::new().name("busd-log".into()), move || spool.write_all(&lines))?;
         *self.queue() = Some(queue);
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! The service halts, and goes on in the next program. The helper lives through that, and is replaced afterwards.
 
+use crate::spawn::spawn_local;
 use crate::tasks::{self, Daemon};
 use anyhow::{Context, Result};
 use busway_core::saved::{Fd, Keep, Kept};
@@ -11,7 +12,7 @@ use std::cell::{Cell, RefCell};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 /// How long the bus, which serves meanwhile, puts off saying that it is ready.

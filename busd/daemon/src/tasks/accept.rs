@@ -3,6 +3,7 @@
 use super::lobby::{Guest, Lobby, Move, Origin, Party};
 use super::{Daemon, SHORTAGE_PAUSE, peer};
 use crate::connection::{Connection, INPUT, hang_up};
+use crate::spawn::spawn_local;
 use crate::{closing, sys};
 use busway_core::{Descriptor, PeerId};
 use rustix::net::SocketFlags;
@@ -14,7 +15,6 @@ use std::time::{Duration, Instant};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
-use tokio::task::spawn_local;
 
 /// How often a crowded lobby looks for a seat that has been kept too long.
 const ROUND: Duration = Duration::from_millis(250);

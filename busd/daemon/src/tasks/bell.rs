@@ -3,13 +3,13 @@
 use super::Daemon;
 use super::backoff::Backoff;
 use crate::server::Server;
+use crate::spawn::spawn_local;
 use crate::sys;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::Interest;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::spawn_local;
 
 /// How long an urgent byte may take to follow its announcement.
 const URGENT_DEADLINE: Duration = Duration::from_secs(30);

@@ -2,6 +2,7 @@
 
 use super::Daemon;
 use crate::connection::{Arrival, hang_up};
+use crate::spawn::spawn_local;
 use crate::sys;
 use busway_core::{Descriptor, PeerId};
 use busway_loader::Pair;
@@ -9,7 +10,7 @@ use busway_shared::wire;
 use std::rc::Rc;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::JoinHandle;
 
 /// Watches the far end of a peer's pair, until it is dropped.
 pub struct FarEnd(JoinHandle<()>);

@@ -9,6 +9,7 @@ use super::{Daemon, Entrance};
 use crate::activation::child;
 use crate::helper::Successor;
 use crate::server::Server;
+use crate::spawn::spawn_local;
 use crate::state::{self, State};
 use crate::sys::signals::Deferral;
 use crate::{closing, installed, log};
@@ -94,7 +95,7 @@ async fn probe(daemon: &Rc<Daemon>, program: &File) -> Result<File> {
     command.arg0("busd").args(arguments().skip(1)).arg("--probe");
     command.stdin(draft).stdout(prepared.try_clone()?).stderr(complaint.try_clone()?);
     // A task of its own reaps it, since one that is stuck in a file system outlasts its killing.
-    let child = tokio::task::spawn_local(async {
+    let child = spawn_local(async {
         let pid = child::spawn(command).await.context("it does not run")?;
         anyhow::Ok(child::wait(pid, tokio::time::sleep(PROBE_PATIENCE)).await?)
     });

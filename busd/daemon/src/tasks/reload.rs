@@ -4,6 +4,7 @@
 use super::Daemon;
 use crate::aside::aside;
 use crate::server::Server;
+use crate::spawn::spawn_local;
 use crate::sys;
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -12,7 +13,6 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, MutexGuard};
-use tokio::task::spawn_local;
 
 /// How long after a change the bus reloads. A package brings its files in a burst.
 const SETTLING: Duration = Duration::from_millis(50);

@@ -2,6 +2,7 @@
 
 use super::{Daemon, SHORTAGE_PAUSE};
 use crate::helper::{Answer, Helper, Request, Successor, exactly};
+use crate::spawn::spawn_local;
 use anyhow::Context;
 use busway_loader::Pair;
 use std::cell::Cell;
@@ -9,7 +10,6 @@ use std::fs::File;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::task::spawn_local;
 
 const READY_PAIRS: usize = 4;
 
