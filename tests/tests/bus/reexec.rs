@@ -5,7 +5,7 @@ mod mishaps;
 mod processes;
 mod refusals;
 mod sample;
-mod scenes;
+pub mod scenes;
 mod streams;
 
 use std::fs;

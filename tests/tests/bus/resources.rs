@@ -20,6 +20,9 @@ pub fn register(suite: &mut Suite) {
             clients_read_their_backlog_and_then_the_end_when_the_bus_is_killed,
         ]
     );
+    suite.full_only(|suite| {
+        add!(suite, Target::ALL, [a_disconnected_client_that_is_slow_to_look_still_finds_its_last_message]);
+    });
     add!(
         suite,
         Target::INLINE,
@@ -135,6 +138,12 @@ fn lanes_are_given_back_when_clients_leave(bus: &Bus) {
     eventually("only the resident has a lane", || bus.status().inline_peers == 1);
     let mut newcomer = bus.client();
     bus.expect_carried(2, || newcomer.round_trip(&mut resident));
+}
+
+fn a_disconnected_client_that_is_slow_to_look_still_finds_its_last_message(bus: &Bus) {
+    let read_it = crate::reexec::scenes::departure(bus);
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    read_it();
 }
 
 fn clients_read_their_backlog_and_then_the_end_when_the_bus_is_killed(target: Target) {

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 /// How long a disconnected client may take to read what is in its lane socket.
-const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+const DRAIN_DEADLINE: Duration = Duration::from_secs(60);
 
 /// How long the framer may take over the last bytes of a peer that has hung up.
 const PARSE_DEADLINE: Duration = Duration::from_secs(30);
