@@ -19,7 +19,7 @@ mod scheduling;
 mod sd_bus;
 mod staged;
 mod tcp;
-mod usage;
+
 mod zbus;
 
 use std::io::Read;
@@ -38,6 +38,7 @@ use crate::packages::{self, Package};
 use crate::privileges::Privileges;
 use crate::process::CommandExt;
 use crate::signals::Signals;
+use crate::usage;
 
 /// There is no `--install` for these: Debian's dbus-broker makes itself the machine's own bus.
 const PACKAGES: &[Package] = &[

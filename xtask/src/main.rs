@@ -8,6 +8,7 @@ mod bus;
 mod cargo;
 mod dist;
 mod fuzz;
+mod hot_code;
 mod install;
 mod lint;
 mod packages;
@@ -21,6 +22,7 @@ mod small;
 mod test;
 mod tether;
 mod trial;
+mod usage;
 mod vm;
 
 use std::process::ExitCode;
@@ -45,6 +47,8 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Rebuild the checked-in BPF objects
     BuildBpf(build_bpf::Args),
+    /// Find the functions that every bus runs, and write busd/daemon/hot.ld
+    HotCode(hot_code::Args),
     /// Run rustfmt, clippy, shellcheck, ruff and mypy
     Lint(lint::Args),
     /// Build the Debian package into target/dist
@@ -83,6 +87,7 @@ fn dispatch() -> Result<ExitCode> {
         Task::Bench(args) => bench::main(&args)?,
         Task::Fuzz(args) => fuzz::main(&args)?,
         Task::BuildBpf(args) => build_bpf::main(&args)?,
+        Task::HotCode(args) => hot_code::main(&args)?,
         Task::Lint(args) => lint::main(&args)?,
         Task::Dist(args) => dist::main(&args)?,
         Task::Small(args) => small::main(&args)?,

@@ -58,6 +58,8 @@ pub struct Memory {
     /// Each resident page, divided by the processes that share it.
     pub pss: u64,
     pub pss_of_files: u64,
+    /// The part of `pss` that `maps` counts too. Older kernels map all of an array at once, used or not.
+    pub pss_of_maps: u64,
     /// What the kernel charges for the BPF maps that the processes have open.
     pub maps: u64,
 }
@@ -68,6 +70,9 @@ pub fn memory(tether: u32) -> Result<Memory> {
         let pages = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
         memory.pss += number(&pages, "Pss:") * 1024;
         memory.pss_of_files += number(&pages, "Pss_File:") * 1024;
+        let areas = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
+        let of_maps = areas.split("anon_inode:bpf-map").skip(1).map(|area| number(area, "Pss:") * 1024);
+        memory.pss_of_maps += of_maps.sum::<u64>();
         for descriptor in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
             let about = fs::read_to_string(descriptor?.path())?;
             if let id @ 1.. = number(&about, "map_id:") {
@@ -95,7 +100,7 @@ pub fn threads(root: u32) -> Result<Vec<Pid>> {
 }
 
 /// Each with its status.
-fn descendants(root: u32) -> Result<Vec<(u64, String)>> {
+pub fn descendants(root: u32) -> Result<Vec<(u64, String)>> {
     let mut others = Vec::new();
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;

@@ -127,6 +127,8 @@ impl Helper {
             .arg(installed::argument(installed))
             .stdin(theirs)
             .stdout(Stdio::null());
+        // Loading would leave small freed blocks in glibc's caches, which pin 400 kB of pages for good.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0");
         command.args(user.map(|user| format!("--helper-user={user}")));
         command.args(has_framer.then_some("--helper-framer"));
         let child = { command }.spawn().context("cannot start the helper")?;

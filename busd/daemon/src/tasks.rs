@@ -206,17 +206,19 @@ async fn serve(
     if let Some(network) = &daemon.network {
         network.begin(&daemon).await?;
     }
-    busway_loader::release_memory();
     ready()?;
     if is_resumed {
         tracing::info!("busd {} has taken over", env!("CARGO_PKG_VERSION"));
         daemon.with(|server| server.reexecution_ended(Ok(())));
     }
     // In a task of its own, so that it is not polled whenever another one wakes.
-    spawn_local(async move {
+    let stop = spawn_local(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    })
-    .await?;
+    });
+    // The tasks' first steps belong to the start too.
+    tokio::task::yield_now().await;
+    busway_loader::release_memory();
+    stop.await?;
     notify::stopping();
     Ok(())
 }

@@ -10,8 +10,9 @@ use super::report::{self, Row, Sample};
 use super::routes::Route;
 use super::scale::Crowd;
 use super::sd_bus::LOAD;
-use super::{Bench, Part, Workload, usage};
+use super::{Bench, Part, Workload};
 use crate::process::{CommandExt, which};
+use crate::usage;
 
 pub(super) const PARTS: &[Part] = &[
     Part { name: "memory", load: LOAD, run: memory },
@@ -36,8 +37,8 @@ fn memory(bench: &mut Bench, name: &'static str) -> Result<Vec<Row>> {
     if super::lacks_root(name, "to look into busd's processes") {
         return Ok(Vec::new());
     }
-    let figures =
-        [("idle-pss", "kb"), ("idle-maps", "kb"), ("connection-pss", "kb"), ("connection-maps", "kb")];
+    let figures = ["idle-pss", "idle-pss-of-maps", "idle-maps", "connection-pss", "connection-maps"];
+    let figures = figures.map(|figure| (figure, "kb"));
     let mut taken = figures.map(|_| Vec::new());
     for route in Route::BUSES {
         let of_route = bench.under(Policy::System, |bench| weigh(bench, route)).context(route.name())?;
@@ -48,7 +49,7 @@ fn memory(bench: &mut Bench, name: &'static str) -> Result<Vec<Row>> {
     Ok(report::summarise_all(figures, taken))
 }
 
-fn weigh(bench: &Bench, route: Route) -> Result<[f64; 4]> {
+fn weigh(bench: &Bench, route: Route) -> Result<[f64; 5]> {
     let bus = bench.buses.bus(route).server.0.id();
     let crowd = |count| {
         let load = bench.preloaded(Workload { kind: "crowd", count, bytes: 0, width: 0 }, route);
@@ -63,7 +64,7 @@ fn weigh(bench: &Bench, route: Route) -> Result<[f64; 4]> {
     let each = |idle, full| (full as f64 - idle as f64) / f64::from(CONNECTIONS);
     // The clients take a share of the libraries' pages, which is no saving of the bus's.
     let grown = each(idle.pss - idle.pss_of_files, full.pss - full.pss_of_files);
-    Ok([idle.pss as f64, idle.maps as f64, grown, each(idle.maps, full.maps)])
+    Ok([idle.pss as f64, idle.pss_of_maps as f64, idle.maps as f64, grown, each(idle.maps, full.maps)])
 }
 
 /// The two take turns at each start, since the difference is less than the machine's drift.

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::report::{self, Row, Sample};
 use super::routes::{Buses, Route};
-use super::{Bench, Part, Workload, sd_bus, usage};
+use super::{Bench, Part, Workload, sd_bus};
 use crate::process::CommandExt;
+use crate::usage;
 
 pub(super) const PARTS: &[Part] =
     &[Part { name: "scale", load: sd_bus::LOAD, run: |bench, _| measure(bench) }];

@@ -6,7 +6,8 @@ use rustix::process::{getpriority_process, setpriority_process};
 use super::report::{Row, Sample};
 use super::routes::Route;
 use super::sd_bus::LOAD;
-use super::{Bench, Part, Workload, staged, usage};
+use super::{Bench, Part, Workload, staged};
+use crate::usage;
 
 pub(super) const PARTS: &[Part] = &[
     Part { name: "tail", load: LOAD, run: |bench, _| tail(bench) },

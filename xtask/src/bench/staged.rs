@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use super::report::{MICROS, Row, Sample};
 use super::routes::Route;
 use super::sd_bus::LOAD;
-use super::usage::{Meter, Used};
 use super::{Bench, Part, Workload};
 use crate::process::CommandExt;
+use crate::usage::{Meter, Used};
 
 /// The name that the load's members ask for.
 pub(super) const POOL: &str = "org.busway.Pool";

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 
 use super::report::{Row, Sample};
 use super::routes::Route;
-use super::{Bench, Part, Workload, usage};
+use super::{Bench, Part, Workload};
 use crate::bus::{self, Bus};
 use crate::privileges::Privileges;
 use crate::tether::Tethered;
+use crate::usage;
 
 const FRAMER: Route = Route::Busd("busd-framer");
 const ROUTES: [Route; 3] = [Route::DbusDaemon, Route::Daemon, FRAMER];
