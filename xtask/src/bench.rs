@@ -19,7 +19,6 @@ mod scheduling;
 mod sd_bus;
 mod staged;
 mod tcp;
-
 mod zbus;
 
 use std::io::Read;

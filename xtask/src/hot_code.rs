@@ -9,6 +9,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -35,7 +36,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "only root may trace busd's helper");
+    ensure!(rustix::process::geteuid().is_root(), "only root may trace busd's helper: run this as root");
     [test::PACKAGES, PACKAGES].iter().try_for_each(|needed| packages::require(needed, args.install))?;
     let (binaries, work) = (Binaries::get()?, bus::directory()?);
     let functions = functions(&binaries.busd())?;
@@ -58,8 +59,11 @@ pub fn main(args: &Args) -> Result<()> {
     }
     bus.server.stop()?;
 
-    let hot: BTreeSet<_> = traces.into_iter().flatten().flat_map(|offset| &functions[&offset]).collect();
-    ensure!(!hot.is_empty(), "gdb saw no function run");
+    let mut hot = BTreeSet::new();
+    for trace in traces {
+        let offsets = trace.join().expect("reading gdb's output does not panic")?;
+        hot.extend(offsets.iter().filter_map(|offset| functions.get(offset)).flatten());
+    }
     let mut script = "/* Written by `cargo xtask hot-code`. */\nSECTIONS { .text.hot : {\n".to_owned();
     hot.iter().try_for_each(|name| writeln!(script, "*(.text*.{name}*)"))?;
     Ok(fs::write(cargo::root().join("busd/daemon/hot.ld"), script + "} } INSERT BEFORE .text;\n")?)
@@ -78,7 +82,7 @@ fn functions(program: &Path) -> Result<Functions> {
 }
 
 /// Gives the offsets of the functions that a process runs from now until it ends.
-fn trace(pid: u64, functions: &Functions, work: &Path) -> Result<impl Iterator<Item = u64> + use<>> {
+fn trace(pid: u64, functions: &Functions, work: &Path) -> Result<JoinHandle<Result<Vec<u64>>>> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
     let base = u64::from_str_radix(maps.split('-').next().context("it maps nothing")?, 16)?;
     let mut script = format!(
@@ -90,11 +94,15 @@ fn trace(pid: u64, functions: &Functions, work: &Path) -> Result<impl Iterator<I
     fs::write(&file, script)?;
 
     let mut gdb = Command::new("gdb");
-    let gdb = gdb.args(["--batch", "--nx", "--command"]).arg(file).stdout(Stdio::piped()).start()?;
-    let mut lines = BufReader::new(gdb.stdout.context("no pipe from gdb")?).lines().map_while(Result::ok);
+    let mut gdb = gdb.args(["--batch", "--nx", "--command"]).arg(file).stdout(Stdio::piped()).start()?;
+    let mut lines =
+        BufReader::new(gdb.stdout.take().context("no pipe from gdb")?).lines().map_while(Result::ok);
     ensure!(lines.any(|line| line == "ready"), "gdb cannot trace process {pid}");
     let offset = move |line: String| line.strip_prefix("ran ")?.parse::<u64>().ok()?.checked_sub(base);
     // gdb would wait, and the bus with it, for a full pipe to be read.
-    let reader = std::thread::spawn(move || lines.filter_map(offset).collect::<Vec<_>>());
-    Ok(std::iter::once(reader).flat_map(|reader| reader.join().unwrap_or_default()))
+    Ok(std::thread::spawn(move || {
+        let offsets: Vec<_> = lines.filter_map(offset).collect();
+        ensure!(gdb.wait()?.success() && !offsets.is_empty(), "gdb lost process {pid}: see its errors above");
+        Ok(offsets)
+    }))
 }

@@ -53,7 +53,14 @@ pub fn build(args: &Args) -> Result<PathBuf> {
     let mut build = cargo::command();
     build.args(["build", "--locked", "--profile=small", "--package=busway-daemon", "--no-default-features"]);
     build.args(["--features", &args.features, "--target", target]);
-    build.env("RUSTFLAGS", format!("{} {}", FLAGS.join(" "), std::env::var("RUSTFLAGS").unwrap_or_default()));
+    // Cargo joins these with the flags of the user's configuration, but lets a variable override both.
+    build.arg(format!("--config=target.{target:?}.rustflags={FLAGS:?}"));
+    for (variable, separator) in [("RUSTFLAGS", " "), ("CARGO_ENCODED_RUSTFLAGS", "\x1f")] {
+        if let Ok(theirs) = std::env::var(variable) {
+            let flags = FLAGS.into_iter().chain(theirs.split_terminator(separator));
+            build.env(variable, flags.collect::<Vec<_>>().join(separator));
+        }
+    }
     library.build(&mut build, "std,panic_abort");
     build.arg("-Zbuild-std-features=optimize_for_size").run()?;
     Ok(cargo::target_directory()?.join(target).join("small/busd"))

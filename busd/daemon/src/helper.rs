@@ -23,6 +23,7 @@ use rustix::net::SendFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -128,7 +129,9 @@ impl Helper {
             .stdin(theirs)
             .stdout(Stdio::null());
         // Loading would leave small freed blocks in glibc's caches, which pin 400 kB of pages for good.
-        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0");
+        let mut tunables = OsString::from("glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:");
+        tunables.push(std::env::var_os("GLIBC_TUNABLES").unwrap_or_default());
+        command.env("GLIBC_TUNABLES", tunables);
         command.args(user.map(|user| format!("--helper-user={user}")));
         command.args(has_framer.then_some("--helper-framer"));
         let child = { command }.spawn().context("cannot start the helper")?;

@@ -215,7 +215,7 @@ async fn serve(
     let stop = spawn_local(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
-    // The tasks' first steps belong to the start too.
+    // What a new bus's tasks run only at first need not stay mapped either.
     tokio::task::yield_now().await;
     busway_loader::release_memory();
     stop.await?;

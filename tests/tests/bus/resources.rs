@@ -17,12 +17,10 @@ pub fn register(suite: &mut Suite) {
             a_slow_listener_delays_no_other_listener,
             the_backlog_of_a_client_that_never_reads_is_bounded,
             descriptors_are_given_back_when_clients_leave,
+            a_disconnected_client_that_is_slow_to_look_still_finds_its_last_message,
             clients_read_their_backlog_and_then_the_end_when_the_bus_is_killed,
         ]
     );
-    suite.full_only(|suite| {
-        add!(suite, Target::ALL, [a_disconnected_client_that_is_slow_to_look_still_finds_its_last_message]);
-    });
     add!(
         suite,
         Target::INLINE,
@@ -142,6 +140,7 @@ fn lanes_are_given_back_when_clients_leave(bus: &Bus) {
 
 fn a_disconnected_client_that_is_slow_to_look_still_finds_its_last_message(bus: &Bus) {
     let read_it = crate::reexec::scenes::departure(bus);
+    // A machine that swaps can keep a client from running for so long.
     std::thread::sleep(std::time::Duration::from_secs(6));
     read_it();
 }

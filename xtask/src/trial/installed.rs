@@ -23,6 +23,11 @@ pub fn deb(work: &Path) -> Result<String> {
     Command::new("dpkg-deb").arg("--extract").arg(dist::build(work)?).arg(&root).run()?;
     let report = carry(&root.join("usr"), work)?;
     ensure!(!work.join(UNPACKED).exists(), "busdctl passed over the package's library");
+    let sections = Command::new("readelf").arg("--section-headers").arg(root.join("usr/bin/busd")).read()?;
+    ensure!(
+        sections.contains(".text.hot"),
+        "busd was not linked by hot.ld, or that names none of its functions"
+    );
     Ok(format!("The Debian package: {report}"))
 }
 

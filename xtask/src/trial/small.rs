@@ -13,9 +13,9 @@ use crate::small;
 
 const MOST_BYTES: usize = 1_500_000;
 
-/// What gives away code that the linker should have dropped: aya's source files in its panics, a system call's
-/// name in its errors, and a section's name in the objects.
-const TRACES: [&str; 4] = ["/aya-0", "/aya-obj-", "bpf_map_update_elem", ".BTF.ext"];
+/// What gives away code that the linker should have dropped: errors of aya and aya-obj, a system call's name in them, and a
+/// section's name in the objects.
+const TRACES: [&str; 4] = ["failed to create map", "error relocating", "bpf_map_update_elem", ".BTF.ext"];
 
 pub fn try_it(work: &Path, install: bool) -> Result<String> {
     let busd = small::build(&small::Args { install, ..Default::default() })?;
