@@ -294,11 +294,18 @@ fn json_typed(
     })
 }
 
+/// As in C, where it depends on the size of a `long double`. busctl writes so many decimals.
+const DECIMAL_DIG: usize = cfg_select! {
+    any(target_arch = "x86", target_arch = "x86_64") => 21,
+    target_pointer_width = "32" => 17,
+    _ => 36,
+};
+
 fn json(out: &mut dyn Write, depth: usize, value: &Value) -> fmt::Result {
     match value {
         Value::Double(number) if number.is_finite() => {
             // Adding zero takes the sign off a negative zero.
-            let (digits, exponent) = scientific(number + 0.0, 21);
+            let (digits, exponent) = scientific(number + 0.0, DECIMAL_DIG);
             write!(out, "{digits}e{exponent:+03}")
         }
         Value::Double(_) | Value::Fd(_) => out.write_str("null"),
