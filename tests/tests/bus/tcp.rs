@@ -7,6 +7,7 @@ use std::process::Command;
 use busway_tests::*;
 use sha1::{Digest, Sha1};
 
+use crate::denial::await_log;
 use crate::descriptors::file_with;
 
 pub fn register(suite: &mut Suite) {
@@ -25,17 +26,22 @@ pub fn register(suite: &mut Suite) {
             libdbus_finds_the_cookie,
         ]
     );
+    add!(suite, &[Target::Daemon], [a_bus_that_can_make_no_thread_rejects_the_cookie_and_serves_on]);
 }
 
 const COOKIE: &str = "<auth>DBUS_COOKIE_SHA1</auth>";
 const ANONYMOUS: &str = "<auth>ANONYMOUS</auth>";
 
-/// A bus whose home is its own directory, and its TCP address.
 fn start(target: Target, elements: &str) -> (Bus, String) {
+    start_with(target, elements, &[])
+}
+
+/// A bus whose home is its own directory, and its TCP address.
+fn start_with(target: Target, elements: &str, variables: &[(&str, &str)]) -> (Bus, String) {
     let mut setup = Setup::new(target).with(elements);
     setup.listen.push("tcp:host=127.0.0.1,bind=127.0.0.1,port=0,family=ipv4".into());
     let mut command = setup.command();
-    command.env("HOME", setup.dir());
+    command.env("HOME", setup.dir()).envs(variables.iter().copied());
     let bus = Bus::spawn(setup, &mut command);
     let address = bus.address().split(';').find(|address| address.starts_with("tcp:")).unwrap().into();
     (bus, address)
@@ -86,6 +92,15 @@ fn a_wrong_cookie_is_rejected(target: Target) {
     let (bus, address) = start(target, COOKIE);
     let verdict = prove(&bus, &mut connect(&address), |cookie| &cookie[1..]);
     assert_eq!(verdict, "REJECTED EXTERNAL DBUS_COOKIE_SHA1");
+}
+
+/// No machine has room for such a stack.
+fn a_bus_that_can_make_no_thread_rejects_the_cookie_and_serves_on(target: Target) {
+    let (bus, address) = start_with(target, COOKIE, &[("RUST_MIN_STACK", &(usize::MAX / 2).to_string())]);
+    let verdict = connect(&address).ask(&Link::auth_line().replace("EXTERNAL", "DBUS_COOKIE_SHA1"));
+    assert_eq!(verdict, "REJECTED EXTERNAL DBUS_COOKIE_SHA1");
+    await_log(&bus, "rejecting DBUS_COOKIE_SHA1: no thread");
+    bus.client().round_trip(&mut bus.client());
 }
 
 fn external_proves_nothing_over_tcp(target: Target) {

@@ -86,7 +86,9 @@ impl Door {
             let _turn = turn;
             keyring::cookie(&directory).map_err(|error| format!("cannot use {directory:?}: {error:#}"))
         };
-        let outcome = crate::aside::aside(fetch).await.ok()?;
+        let outcome = crate::aside::aside(fetch)
+            .await
+            .unwrap_or_else(|error| Err(format!("no thread to read the keyring: {error}")));
         if let (false, Err(why)) = (self.failing.replace(outcome.is_err()), &outcome) {
             tracing::warn!("rejecting DBUS_COOKIE_SHA1: {why}");
         }
