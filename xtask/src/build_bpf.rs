@@ -18,6 +18,10 @@ use crate::process::CommandExt;
 /// The binaries of bpf/programs. Each becomes `loader/NAME.bpf.o`, which is loaded only where it is needed.
 const OBJECTS: [&str; 3] = ["busway", "feed", "traffic"];
 
+/// Now and then the linker swaps two types in the BTF of the same program. So an object is stale only if none of so many
+/// links gives it byte for byte.
+const LINKS: usize = 5;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Build only this object
@@ -38,6 +42,29 @@ pub fn main(args: &Args) -> Result<()> {
 }
 
 fn build(toolchain: &Toolchain, name: &str, check: bool) -> Result<()> {
+    let object = format!("loader/{name}.bpf.o");
+    let path = cargo::root().join(&object);
+    let checked_in = fs::read(&path).ok();
+
+    let mut builds = Vec::new();
+    for _ in 0..LINKS {
+        let built = link(toolchain, name)?;
+        if checked_in.as_ref() == Some(&built) {
+            eprintln!("{object} is current");
+            return Ok(());
+        }
+        builds.push(built);
+        toolchain.cargo("clean").args(["--quiet", "--package=busway-programs"]).run()?;
+    }
+    ensure!(!check, "{object} is stale: run `cargo xtask build-bpf` and commit the result");
+    let count = |built: &&Vec<u8>| builds.iter().filter(|other| other == built).count();
+    let usual = builds.iter().max_by_key(count).context("nothing was linked")?;
+    fs::write(&path, usual).with_context(|| format!("cannot write {object}"))?;
+    eprintln!("wrote {object} ({} bytes)", usual.len());
+    Ok(())
+}
+
+fn link(toolchain: &Toolchain, name: &str) -> Result<Vec<u8>> {
     toolchain.cargo("build").args(["--bin", name]).run()?;
 
     let linked = toolchain::target_dir().join(toolchain::TARGET).join("release").join(name);
@@ -45,18 +72,7 @@ fn build(toolchain: &Toolchain, name: &str, check: bool) -> Result<()> {
     // DWARF is only there for the linker to derive BTF from.
     Command::new(&toolchain.objcopy).arg("--strip-debug").args([&linked, &stripped]).run()?;
     refuse_panics(toolchain, &stripped)?;
-    let built = fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))?;
-
-    let object = format!("loader/{name}.bpf.o");
-    let path = cargo::root().join(&object);
-    if fs::read(&path).is_ok_and(|checked_in| checked_in == built) {
-        eprintln!("{object} is current");
-        return Ok(());
-    }
-    ensure!(!check, "{object} is stale: run `cargo xtask build-bpf` and commit the result");
-    fs::write(&path, &built).with_context(|| format!("cannot write {object}"))?;
-    eprintln!("wrote {object} ({} bytes)", built.len());
-    Ok(())
+    fs::read(&stripped).with_context(|| format!("cannot read {}", stripped.display()))
 }
 
 /// A reachable panic links, and the verifier then says only "last insn is not an exit or jmp".
