@@ -22,8 +22,7 @@ use crate::process::CommandExt;
 use crate::tether::Tethered;
 use crate::{test, usage};
 
-const PACKAGES: &[Package] =
-    &[Package { name: "gdb", probe: "command -v gdb" }, Package { name: "binutils", probe: "command -v nm" }];
+const PACKAGES: &[Package] = &[Package { name: "gdb", probe: "command -v gdb" }];
 
 /// The names at each offset in the program. Equal functions are merged, and so have several.
 type Functions = BTreeMap<u64, Vec<String>>;
